@@ -1,0 +1,1 @@
+"""Jobs, runs and their states: plain data and its rules."""

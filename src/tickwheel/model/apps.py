@@ -1,0 +1,92 @@
+"""Apps, and the executors and nodes that serve them."""
+
+import re
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from tickwheel.errors import Invalid
+from tickwheel.model.fields import STRICT, Name, Prose, Stripped, Token
+from tickwheel.model.values import excerpt
+
+_ADDRESS = re.compile(r"https?://(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?(?:/[A-Za-z0-9_.~/%-]*)?")
+
+
+def check_address(text: str) -> str:
+    """An XXL executor's address is kept exactly as given, because consistent hashing uses its text."""
+    if len(text) > 255 or not _ADDRESS.fullmatch(text):
+        raise Invalid(f"{excerpt(text)} is not an executor's address; write it like http://10.0.0.5:9999/")
+    return text
+
+
+Address = Annotated[str, Stripped, AfterValidator(check_address)]
+
+
+class LinkKind(StrEnum):
+    NATIVE = "native"
+    XXL = "xxl"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class AppSpec:
+    description: Prose = ""
+    addresses: Annotated[tuple[Address, ...], Field(max_length=5000)] = ()
+    """XXL executors that do not register."""
+    xxl_scripts: bool = False
+    """Whether scripts may go to the app's XXL executors."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class AppEntry(AppSpec):
+    """An app as a jobs file gives it. A token that is left out stays as it is."""
+
+    name: Name
+    token: Token | None = None
+    xxl_token: Token | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AppInfo:
+    id: int
+    name: str
+    description: str
+    addresses: tuple[str, ...]
+    xxl_scripts: bool
+    has_token: bool
+    has_xxl_token: bool
+    jobs: int
+    executors: int
+    leader: str | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ExecutorInfo:
+    app: str
+    name: str
+    """An XXL executor's address, or a native one's name followed by `#` and the id of its process."""
+    link: LinkKind
+    online: bool
+    draining: bool
+    handlers: list[str] | None
+    """Unknown for an XXL executor."""
+    pools: dict[str, int]
+    joined_at: datetime
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NodeInfo:
+    id: str
+    address: str
+    version: str
+    started_at: datetime
+    seen_at: datetime
+    clock_offset_ms: int
+    """How far the node's own clock is ahead of the database's."""
+    leaving: bool
+    apps: list[str]
+
+
+APP_SPEC = TypeAdapter(AppSpec)

@@ -1,0 +1,87 @@
+"""Field types shared by the documents that users send, and the wording of what is wrong with them."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+)
+
+from tickwheel.errors import Invalid
+from tickwheel.model.values import excerpt, format_duration, parse_duration, storable
+from tickwheel.schedule import load_zone
+
+STRICT = ConfigDict(extra="forbid")
+NAME = re.compile(r"\w[\w.:@-]{0,127}")
+MAX_PROBLEMS = 20
+
+
+def _name(text: str) -> str:
+    if not NAME.fullmatch(text):
+        raise Invalid(f"{excerpt(text)} is not a name; use up to 128 letters, digits and . _ - : @, a letter first")
+    return text
+
+
+def _text(text: str) -> str:
+    if storable(text) != text:
+        raise Invalid("holds a NUL byte or half a surrogate pair; remove it")
+    return text
+
+
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,256}", text):
+        raise Invalid("a token is 1 to 256 ASCII characters without spaces")
+    return text
+
+
+def _zone(name: str) -> str:
+    return load_zone(name).key
+
+
+Stripped = StringConstraints(strip_whitespace=True)
+Name = Annotated[str, Stripped, AfterValidator(_name)]
+Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(_text)]
+Prose = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_text)]
+Params = Annotated[str, StringConstraints(max_length=65_536), AfterValidator(_text)]
+SourceCode = Annotated[str, StringConstraints(min_length=1, max_length=500_000), AfterValidator(_text)]
+Token = Annotated[str, Stripped, AfterValidator(_token)]
+Zone = Annotated[str, Stripped, AfterValidator(_zone)]
+Duration = Annotated[
+    timedelta,
+    PlainValidator(parse_duration),
+    PlainSerializer(format_duration, return_type=str),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["500ms", "90s", "1h30m"]}),
+]
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+def describe(problems: Iterable[Mapping[str, Any]], known_fields: Iterable[str] = ()) -> str:
+    """Pydantic's errors as lines of `jobs[3].cron: what is wrong`. A secret's value is never quoted."""
+    lines = []
+    for problem in problems:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
+        value = problem.get("input")
+        if problem["type"] == "value_error":
+            text = str(problem["ctx"]["error"])
+        elif problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+            nearest = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known_fields, n=1)
+            text = "unknown field" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
+        elif problem["type"] == "missing":
+            text = "this field is required"
+        elif problem["type"] == "json_invalid" or "token" in path or isinstance(value, dict | list | bytes):
+            text = problem["msg"]
+        else:
+            text = f"{problem['msg']}, not {excerpt(value)}"
+        lines.append(f"{path}: {text}" if path else text)
+    if len(lines) > MAX_PROBLEMS:
+        lines[MAX_PROBLEMS:] = [f"and {len(lines) - MAX_PROBLEMS} more"]
+    return storable("\n".join(lines))

@@ -1,0 +1,101 @@
+"""What can become of a run, and why."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+
+class State(StrEnum):
+    SCHEDULED = "scheduled"
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    KILLED = "killed"
+    LOST = "lost"
+    MISSED = "missed"
+    SKIPPED = "skipped"
+
+
+OPEN = frozenset({State.SCHEDULED, State.WAITING, State.RUNNING})
+"""A run goes from these to one of the others, and stays there; only `lost` can be corrected, by a late result."""
+
+RETRIED = frozenset({State.FAILED, State.TIMED_OUT, State.LOST})
+
+
+class Reason(StrEnum):
+    """Why a run is in its state."""
+
+    OVERLAP = "overlap"
+    """An earlier fire of the job has not ended."""
+    QUEUE_FULL = "queue_full"
+    REPLACED = "replaced"
+    RETRY_DELAY = "retry_delay"
+    NO_EXECUTOR = "no_executor"
+    NO_CAPACITY = "no_capacity"
+    """Its executor had no room for it, or did not take it fast enough."""
+    MISFIRE = "misfire"
+    """The scheduler reached it only after its grace."""
+    PAUSED = "paused"
+    DELETED = "deleted"
+    KILL = "kill"
+    TIMEOUT = "timeout"
+    HANDLER_ERROR = "handler_error"
+    REFUSED = "refused"
+    """The executor answered that it would not take the run."""
+    EXECUTOR_GONE = "executor_gone"
+    NO_RESULT = "no_result"
+    """The executor no longer has the run, and reported nothing."""
+    NOT_STOPPED = "not_stopped"
+    """It was told to stop, and the executor never confirmed that it had."""
+    LATE_RESULT = "late_result"
+    """A result came after the run was given up as lost."""
+
+
+class Cause(StrEnum):
+    """What made a fire."""
+
+    SCHEDULE = "schedule"
+    MISFIRE = "misfire"
+    """A due time that was past its grace, run all the same by `fire_once` or `catch_up`."""
+    TRIGGER = "trigger"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunInfo:
+    """One attempt at one shard of a fire, as the API shows it."""
+
+    id: int
+    app: str
+    job: str
+    state: State
+    reason: Reason | None
+    cause: Cause
+    due_at: datetime
+    last_due_at: datetime | None
+    """The end of the stretch that a `missed` record stands for."""
+    sent_at: datetime | None
+    started_at: datetime | None
+    finished_at: datetime | None
+    lateness_ms: int | None
+    """From when the run was free to start until it started."""
+    attempt: int
+    shard_index: int
+    shard_total: int
+    executor: str | None
+    params: str | None
+    """Set when a trigger gave other params than the job's."""
+    message: str | None
+    progress: float | None
+    """From 0 to 1, as the handler last reported it."""
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class LogPage:
+    text: str
+    next_offset: int
+    """Pass it as `offset` to read on."""
+    finished: bool
+    """The run has ended and nothing follows this page."""

@@ -1,0 +1,72 @@
+"""Durations, instants and text, as users write them and as we keep them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+from tickwheel.errors import Invalid
+
+MILLISECOND = timedelta(milliseconds=1)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MAX_DURATION = timedelta(days=3660)
+MAX_MESSAGE_CHARS = 16_000
+
+_UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_PART = re.compile(rf"({_NUMBER}) *(ms|[dhms]) *")
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+def parse_duration(value: object) -> timedelta:
+    """Read `500ms`, `90s`, `1h30m`, `2d` or a number of seconds."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    text = str(value).strip().lower()
+    if re.fullmatch(_NUMBER, text):
+        text += "s"
+    if len(text) > 60 or not re.fullmatch(f"(?:{_PART.pattern})+", text):
+        raise Invalid(f"{excerpt(value)} is not a duration; write 500ms, 90s, 1h30m, 2d or a number of seconds")
+    total_ms = round(sum(float(number) * _UNIT_MS[unit] for number, unit in _PART.findall(text)))
+    if total_ms > MAX_DURATION / MILLISECOND:
+        raise Invalid(f"{excerpt(value)} is longer than the limit of {format_duration(MAX_DURATION)}")
+    return total_ms * MILLISECOND
+
+
+def format_duration(duration: timedelta) -> str:
+    rest, text = duration // MILLISECOND, ""
+    for unit, size in _UNIT_MS.items():
+        count, rest = divmod(rest, size)
+        if count:
+            text += f"{count}{unit}"
+    return text or "0s"
+
+
+def to_ms(instant: datetime) -> int:
+    """Milliseconds since 1970, which is how instants are stored and how the engine counts."""
+    return (instant - EPOCH) // MILLISECOND
+
+
+def from_ms(ms: int) -> datetime:
+    return EPOCH + ms * MILLISECOND
+
+
+def excerpt(value: object) -> str:
+    """A user's value, short enough to quote in an error."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def storable(text: str) -> str:
+    """Replace what some database or UTF-8 itself cannot hold: NUL and lone surrogates."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def clean_message(text: str) -> str:
+    """Make an executor's message storable. A long one keeps both ends, since a traceback's point is its last line."""
+    if len(text) > MAX_MESSAGE_CHARS:
+        keep = MAX_MESSAGE_CHARS // 2 - 32
+        text = text[:keep] + gap_notice(len(text) - 2 * keep) + text[-keep:]
+    return storable(text)
+
+
+def gap_notice(chars: int) -> str:
+    return f"\n[... {chars} characters left out ...]\n"

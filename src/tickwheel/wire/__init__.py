@@ -1,0 +1,146 @@
+"""The native link's messages, shared by server and executor. `docs/protocol.md` specifies them."""
+
+import json
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from tickwheel.errors import Invalid
+
+T = TypeVar("T")
+
+VERSION = 1
+PATH = "/link/{app}"
+MAX_FRAME_BYTES = 32 * 1024 * 1024
+MAX_CHUNK_CHARS = 65_536
+LOG_HEAD_CHARS = 1_000_000
+LOG_TAIL_CHARS = 1_000_000
+"""Of a longer log the server keeps the first and the last so many characters."""
+
+StopReason = Literal["kill", "timeout", "replaced"]
+Outcome = Literal["succeeded", "failed", "timed_out", "killed"]
+
+
+def script_handler(language: str) -> str:
+    """The handler name under which an executor offers to run scripts in this language."""
+    return f"script:{language}"
+
+
+class Hello(Struct, kw_only=True):
+    """The executor's first message on each connection, sent only after it has closed its previous connection."""
+
+    version: int
+    name: str
+    process: str
+    """Random, and new for each process."""
+    handlers: dict[str, list[str]]
+    """For each handler, the pools in each of which one of its runs takes a place."""
+    pools: dict[str, int]
+    """The size of each pool. The server sends no more than fits; an executor queues what comes beyond that."""
+    held: list[int] = []
+    """Every run that it has received and not handed back, and whose result is not acknowledged yet."""
+    cluster: str = ""
+    epoch: int = 0
+    """From the last welcome."""
+    draining: bool = False
+    jobs: list[dict[str, Any]] = []
+    """The jobs that its code declares, each like an entry of a jobs file without `app`."""
+
+
+class Result(Struct, array_like=True, gc=False):
+    run: int
+    outcome: Outcome
+    started: int | None
+    """None if the handler never began."""
+    finished: int
+    message: str | None = None
+
+
+class LogChunk(Struct, array_like=True, gc=False):
+    run: int
+    offset: int
+    """How many characters the run's log had before this chunk. A gap stands for text that was left out."""
+    text: str
+
+
+class Report(Struct, kw_only=True, omit_defaults=True):
+    """Every later message of the executor. It is kept, and sent again on each new connection, until acknowledged."""
+
+    number: int
+    """Rises with each report of the process."""
+    clock: int
+    """The executor's monotonic clock, in milliseconds, as this is sent or sent again. Its other times are on it too."""
+    started: list[tuple[int, int]] = []
+    """Run and time. A run whose result is in the same report may be left out."""
+    logs: list[LogChunk] = []
+    progress: list[tuple[int, float]] = []
+    results: list[Result] = []
+    returned: list[int] = []
+    """Runs that never started and never will here. Only a draining executor returns any."""
+    draining: bool = False
+    """Send no more runs. It holds for the rest of the process's life."""
+    leaving: bool = False
+    """The last report. What it has not reported on by now it never started. It closes once this is acknowledged."""
+
+
+class Welcome(Struct, tag="welcome", kw_only=True):
+    version: int
+    cluster: str
+    """When it is not the one in the hello, the server ignores `held`, and the executor must drop those runs."""
+    epoch: int
+    """An executor hangs up on an epoch lower than one that it has seen from this cluster."""
+
+
+class Refusal(Struct, tag="refusal", kw_only=True):
+    """Comes instead of a welcome, and the server closes."""
+
+    error: str
+    permanent: bool
+    """Dialling again will not help until somebody changes a token, the app or the code."""
+
+
+class Script(Struct, gc=False):
+    language: str
+    source: str
+
+
+class Order(Struct, array_like=True, gc=False):
+    """A run to start."""
+
+    run: int
+    job: str
+    handler: str
+    params: str
+    due_at: int
+    """Milliseconds since 1970."""
+    attempt: int
+    shard_index: int
+    shard_total: int
+    timeout_ms: int
+    """Counted from the handler's start; 0 for none."""
+    script: Script | None = None
+
+
+class Orders(Struct, tag="orders", kw_only=True, omit_defaults=True):
+    """Every later message of the server."""
+
+    runs: list[Order] = []
+    stops: list[tuple[int, StopReason]] = []
+    """A run stopped for `timeout` is reported as `timed_out`, any other as `killed`."""
+    acknowledged: int = 0
+    """The reports up to this number are stored."""
+
+
+ServerMessage = Welcome | Refusal | Orders
+
+encode = msgspec.json.Encoder().encode
+decode_from_server = msgspec.json.Decoder(ServerMessage).decode
+
+
+def decode_from_executor(frame: str | bytes, kind: type[T]) -> T:
+    """Goes through `json`, which unlike msgspec takes a lone surrogate: one odd message must not wedge the link."""
+    try:
+        return msgspec.convert(json.loads(frame), kind)
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise Invalid(f"not a valid {kind.__name__.lower()}: {error}") from None
