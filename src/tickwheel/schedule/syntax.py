@@ -1,0 +1,223 @@
+"""Reading cron expressions: Quartz's six or seven fields, and Unix's five."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import MAXYEAR, MINYEAR
+from functools import lru_cache
+
+from tickwheel.errors import Invalid
+from tickwheel.schedule.pattern import SHAPES, Pattern, Shape, month_of
+
+MAX_CHARS = 1000
+
+_NICKNAMES = {
+    "@YEARLY": "0 0 1 1 *",
+    "@ANNUALLY": "0 0 1 1 *",
+    "@MONTHLY": "0 0 1 * *",
+    "@WEEKLY": "0 0 * * 0",
+    "@DAILY": "0 0 * * *",
+    "@MIDNIGHT": "0 0 * * *",
+    "@HOURLY": "0 * * * *",
+}
+_RANGE = re.compile(r"(?:\*|(?P<first>\w+)(?:-(?P<last>\w+))?|(?=/))(?:/(?P<step>[0-9]+))?", re.ASCII)
+_LAST_DAY = re.compile(r"L(?:-(?P<back>[0-9]+))?(?P<workday>W)?")
+_WORKDAY = re.compile(r"([0-9]+)W")
+_ONE_WEEKDAY = re.compile(r"(?P<weekday>\w+)(?:L|#(?P<week>.*))")
+_EVERY_YEAR = range(MINYEAR, MAXYEAR + 1)
+_YEARS_OF_EVERY_SHAPE = range(2000, 2028)
+
+DayRule = Callable[[Shape], set[int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    low: int
+    high: int
+    max_step: int
+    names: tuple[str, ...] = ()
+    wraps: bool = True
+    """Whether a range may run past the end, as 22-2 does."""
+    low_again: bool = False
+    """Whether `high + 1` is another way to write `low`, as Unix's 7 is for Sunday."""
+
+    def refuse(self, text: str, problem: str) -> Invalid:
+        return Invalid(f"{self.name} {text[:40]!r} {problem}")
+
+    def value(self, text: str) -> int:
+        for number, name in enumerate(self.names, self.low):
+            if text in (name, name[:3]):
+                return number
+        top = self.high + self.low_again
+        if text.isdecimal() and self.low <= int(text) <= top:
+            return int(text)
+        names = f" or a name from {self.names[0][:3]} to {self.names[-1][:3]}" if self.names else ""
+        raise self.refuse(text, f"is not a number from {self.low} to {top}{names}")
+
+    def expand(self, item: str) -> list[int]:
+        """The values of one item of a list: `*`, `5`, `5-9`, or any of them with `/step`."""
+        match = _RANGE.fullmatch(item)
+        if not match:
+            a, b = self.low + 1, self.low + 4
+            raise self.refuse(item, f"cannot be read; write it like {a}, {a}-{b}, {a},{b}, */2 or *")
+        step = int(match["step"] or 1)
+        if not 1 <= step <= self.max_step:
+            raise self.refuse(item, f"needs a step from 1 to {self.max_step}; for other intervals use `every`")
+        first = self.value(match["first"]) if match["first"] else self.low
+        if match["last"]:
+            last = self.value(match["last"])
+        else:
+            last = first if match["first"] and not match["step"] else self.high
+        size = self.high - self.low + 1
+        if last < first:
+            if not self.wraps:
+                raise self.refuse(item, f"runs backwards; write {last}-{first}")
+            last += size
+        return [(value - self.low) % size + self.low for value in range(first, last + 1, step)]
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(text.upper().split())
+
+
+_SECOND = Field("second", 0, 59, 59)
+_MINUTE = Field("minute", 0, 59, 59)
+_HOUR = Field("hour", 0, 23, 23)
+_DAY = Field("day of month", 1, 31, 31)
+_MONTH = Field(
+    "month", 1, 12, 12, _words("January February March April May June July August September October November December")
+)
+_WEEKDAY = Field("day of week", 1, 7, 7, _words("Sunday Monday Tuesday Wednesday Thursday Friday Saturday"))
+_YEAR = Field("year", 1970, 2199, 229, wraps=False)
+# Crontabs often say */60 for hourly and */24 for daily, and get what they mean.
+_UNIX_MINUTE = replace(_MINUTE, max_step=60)
+_UNIX_HOUR = replace(_HOUR, max_step=24)
+_UNIX_WEEKDAY = replace(_WEEKDAY, low=0, high=6, low_again=True)
+
+
+def parse_cron(text: str) -> Pattern:
+    if len(text) > MAX_CHARS:
+        raise Invalid(f"the expression has {len(text)} characters; the limit is {MAX_CHARS}")
+    parts = _words(text)
+    if parts and parts[0].startswith("@"):
+        if len(parts) > 1 or parts[0] not in _NICKNAMES:
+            raise Invalid(f"{text[:40]!r} is not one of {', '.join(_NICKNAMES).lower()}; for an interval use `every`")
+        parts = _words(_NICKNAMES[parts[0]])
+    if len(parts) == 5:
+        return _unix(*parts)
+    if len(parts) in (6, 7):
+        return _quartz(*parts)
+    raise Invalid(
+        f"{text[:80]!r} has {len(parts)} field{'s' * (len(parts) != 1)}; write five (minute, hour, day of month, "
+        "month, day of week) with spaces between, or Quartz's six or seven (the second first, the year last)"
+    )
+
+
+def _unix(minute: str, hour: str, day: str, month: str, weekday: str) -> Pattern:
+    for field, text in ((_DAY, day), (_UNIX_WEEKDAY, weekday)):
+        if text == "?":  # most likely Quartz with a field missing, which would shift all the others
+            raise field.refuse(text, "is Quartz's, which needs six fields, the second first; in five fields write *")
+    minutes, hours = _values(_UNIX_MINUTE, minute), _values(_UNIX_HOUR, hour)
+    # As in Vixie cron, a day field counts as restricted unless it begins with a star, so */2 does not.
+    days = _days(day, weekday, _UNIX_WEEKDAY, either=day[0] != "*" and weekday[0] != "*")
+    return _possible(Pattern((0,), minutes, hours, days, _values(_MONTH, month), _EVERY_YEAR), day, month, weekday)
+
+
+def _quartz(second: str, minute: str, hour: str, day: str, month: str, weekday: str, year: str = "*") -> Pattern:
+    pattern = Pattern(
+        _values(_SECOND, second),
+        _values(_MINUTE, minute),
+        _values(_HOUR, hour),
+        _days("*" if day == "?" else day, "*" if weekday == "?" else weekday, _WEEKDAY, either=False),
+        _values(_MONTH, month),
+        _EVERY_YEAR if year == "*" else _values(_YEAR, year),
+    )
+    if day == weekday == "?":
+        raise Invalid("day of month and day of week are both '?'; write * for one of them")
+    if day not in ("*", "?") and weekday not in ("*", "?"):
+        raise _DAY.refuse(day, f"and day of week {weekday[:40]!r} are both given; write ? for one of them")
+    return _possible(pattern, day, month, weekday)
+
+
+def _possible(pattern: Pattern, day: str, month: str, weekday: str) -> Pattern:
+    any_year = pattern.years is _EVERY_YEAR
+    years = _YEARS_OF_EVERY_SHAPE if any_year else pattern.years
+    if any(pattern.days[month_of(year, number)[1]] for year in years for number in pattern.months):
+        return pattern
+    problem = f"never comes in month {month[:40]!r}" + ("" if any_year else " of the years given")
+    if day in ("*", "?"):
+        raise _WEEKDAY.refuse(weekday, f"{problem}; for the last Friday of a month write FRIL")
+    raise _DAY.refuse(day, f"{problem}; for the last day of a month write L")
+
+
+def _items(field: Field, text: str) -> list[str]:
+    for char in text:
+        if not char.isascii():
+            raise field.refuse(text, f"holds {char!r} (U+{ord(char):04X}); type it with plain ASCII characters")
+    items = text.split(",")
+    if "" in items:
+        raise field.refuse(text, "has a comma too many; write a list like 1,2 with no spaces")
+    return items
+
+
+@lru_cache(maxsize=1024)
+def _values(field: Field, text: str) -> tuple[int, ...]:
+    return tuple(sorted({value for item in _items(field, text) for value in field.expand(item)}))
+
+
+@lru_cache(maxsize=1024)
+def _days(day: str, weekday: str, weekday_field: Field, *, either: bool) -> Mapping[Shape, Sequence[int]]:
+    day_rules = [_day_rule(item) for item in _items(_DAY, day)]
+    weekday_rule = _weekday_rule(weekday_field, weekday)
+    days = {}
+    for shape in SHAPES:
+        by_date = {day for rule in day_rules for day in rule(shape) if 1 <= day <= shape.length}
+        days[shape] = tuple(sorted(by_date | weekday_rule(shape) if either else by_date & weekday_rule(shape)))
+    return days
+
+
+def _day_rule(item: str) -> DayRule:
+    if last := _LAST_DAY.fullmatch(item):
+        back = int(last["back"] or 0)
+        if back > 30:
+            raise _DAY.refuse(item, "goes back too far; the most is L-30")
+        if last["workday"]:
+            return lambda shape: _nearest_workday(shape, shape.length - back)
+        return lambda shape: {shape.length - back}
+    if workday := _WORKDAY.fullmatch(item):
+        day = _DAY.value(workday[1])
+        return lambda shape: _nearest_workday(shape, day)
+    days = set(_DAY.expand(item))
+    return lambda shape: days
+
+
+def _nearest_workday(shape: Shape, day: int) -> set[int]:
+    """Monday to Friday, and never in another month. A month without this day has none."""
+    if not 1 <= day <= shape.length:
+        return set()
+    if shape.weekday(day) == 6:
+        return {day - 1 if day > 1 else day + 2}
+    if shape.weekday(day) == 0:
+        return {day + 1 if day < shape.length else day - 2}
+    return {day}
+
+
+def _weekday_rule(field: Field, text: str) -> DayRule:
+    items = _items(field, text)
+    if len(items) > 1 and any("#" in item or item.endswith("L") for item in items):
+        raise field.refuse(text, "has L or # in a list; they stand alone, so make a job for each")
+    which = slice(None)
+    if text == "L":
+        text = "SAT"  # alone, it is the last day of the week
+    elif one := _ONE_WEEKDAY.fullmatch(text):
+        if one["week"] not in (None, *"12345"):
+            raise field.refuse(text, "needs a week from 1 to 5 after the #, as in FRI#3")
+        which = slice(int(one["week"]) - 1, int(one["week"])) if one["week"] else slice(-1, None)
+        text = one["weekday"]
+    weekdays = [value - field.low for value in _values(field, text)]
+    return lambda shape: {
+        day
+        for weekday in weekdays
+        for day in range((weekday - shape.first_weekday) % 7 + 1, shape.length + 1, 7)[which]
+    }
