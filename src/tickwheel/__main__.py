@@ -1,0 +1,3 @@
+from tickwheel.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""The `tickwheel` command.
+
+Commands import the model, the client and the server inside their bodies, so that `--help` stays quick.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tickwheel.cli import apps, demo, executor, files, jobs, runs, server
+from tickwheel.cli.options import group
+from tickwheel.cli.output import note
+from tickwheel.errors import TickwheelError
+
+app = group(
+    "A distributed job scheduler.\n\n"
+    "Commands reach the server at TICKWHEEL_SERVER (default http://127.0.0.1:8080) with the token in TICKWHEEL_TOKEN."
+)
+for command in (demo.demo, executor.dev, server.server, executor.executor, files.apply, files.export, apps.nodes):
+    app.command()(command)
+app.add_typer(jobs.commands, name="jobs")
+app.add_typer(runs.commands, name="runs")
+app.add_typer(apps.commands, name="apps")
+app.add_typer(server.db_commands, name="db")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("tickwheel", version("tickwheel"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(args: list[str] | None = None) -> None:
+    try:
+        app(args, prog_name="tickwheel")
+    except TickwheelError as error:
+        note(f"error: {error}")
+        sys.exit(1)

@@ -1,0 +1,50 @@
+"""`tickwheel apply` and `tickwheel export`."""
+
+import sys
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from tickwheel.cli.options import AppFilter, Json, connect
+from tickwheel.cli.output import print_json, say
+
+_SIGNS = {"create": "+", "update": "~", "delete": "-"}
+
+
+def apply(
+    file: Annotated[typer.FileBinaryRead, typer.Argument(metavar="FILE", help="A jobs file, or - for stdin.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="As --dry-run, and exit with 1 if anything differs.")] = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="In the file's apps, delete jobs that came from a file and are not in it.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Make the server's apps and jobs match a file, all or nothing."""
+    from tickwheel.cli.jobsfile import read_jobs_file
+
+    document = read_jobs_file(file, getattr(file, "name", "<stdin>"))
+    applied = connect().apply(document, dry_run=dry_run or check, prune=prune)
+    if as_json:
+        print_json(applied)
+    else:
+        for change in applied.changes:
+            fields = f" ({', '.join(change.fields)})" if change.fields else ""
+            say(f"{_SIGNS[change.action]} {change.kind} {change.name}{fields}")
+        counts = Counter(change.action for change in applied.changes)
+        parts = [f"{n} to {action}" if applied.dry_run else f"{n} {action}d" for action, n in counts.items()]
+        say(", ".join([*parts, f"{applied.unchanged} unchanged"]) + (" (dry run)" if applied.dry_run else ""))
+    if check and applied.changes:
+        raise typer.Exit(1)
+
+
+def export(app: AppFilter = None, as_json: Json = False) -> None:
+    """Print the apps and jobs as a jobs file, without secrets."""
+    from tickwheel.cli.yamltext import dump_yaml
+
+    document = connect().export(app)
+    if as_json:
+        print_json(document)
+    else:
+        sys.stdout.buffer.write(dump_yaml(document))  # UTF-8 whatever the locale, since `apply` reads nothing else

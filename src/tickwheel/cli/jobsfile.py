@@ -1,0 +1,84 @@
+"""Reading a jobs file into a Document, with the file's line for everything that is wrong in it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+from pydantic import ValidationError
+
+from tickwheel.cli.yamltext import Block, Items, line_of, load_yaml
+from tickwheel.errors import Invalid, TooLarge
+from tickwheel.model.documents import DOCUMENT, KNOWN_FIELDS, Document
+from tickwheel.model.fields import MAX_PROBLEMS, describe
+from tickwheel.model.values import excerpt
+
+MAX_BYTES = 32 * 2**20
+_SECRETS = {"token_env": "token", "xxl_token_env": "xxl_token"}
+_LIST = "should be a list, such as [a, b] or lines that begin with '- '"
+_IN_YAML_TERMS = {
+    "string_type": "should be text; put quotes around a value that begins with { or [",
+    "tuple_type": _LIST,
+    "list_type": _LIST,
+    "dataclass_type": "should be lines of 'field: value', with a space after the colon",
+}
+
+Problem = tuple[int, str]
+
+
+def read_jobs_file(file: BinaryIO, name: str) -> Document:
+    tree = load_yaml(_read_text(file, name), name)
+    if not isinstance(tree, Block):
+        found = "is empty" if tree is None else "is not a jobs file"
+        raise Invalid(f"{name} {found}; it should begin with 'apps:' or 'jobs:'")
+    for key in [key for key in tree if key.startswith("x-")]:  # a place to keep anchors
+        del tree[key]
+    problems = list(_fill_in_secrets(tree))
+    total = len(problems)
+    try:
+        document = DOCUMENT.validate_python(tree)
+    except ValidationError as error:
+        total += error.error_count()
+        problems += (_locate(tree, found) for found in error.errors(include_url=False)[:MAX_PROBLEMS])
+    if not problems:
+        return document
+    lines = [f"{name}:{line}: {text}" for line, text in sorted(problems)[:MAX_PROBLEMS]]
+    raise Invalid("\n".join(lines + [f"and {total - len(lines)} more"] * (total > len(lines))))
+
+
+def secret_from(variable: object) -> str:
+    if not (isinstance(variable, str) and variable.isidentifier()):
+        raise Invalid("should be the name of an environment variable, such as BILLING_TOKEN, without $")
+    if secret := os.environ.get(variable, "").strip():
+        return secret
+    raise Invalid(f"the environment variable {excerpt(variable)} is unset or empty; set it to the token")
+
+
+def _read_text(file: BinaryIO, name: str) -> str:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise TooLarge(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB; split it by app")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def _fill_in_secrets(tree: Block) -> Iterator[Problem]:
+    apps = tree.get("apps")
+    for index, app in enumerate(apps if isinstance(apps, Items) else ()):
+        for key, field in _SECRETS.items():
+            if isinstance(app, Block) and key in app.lines:  # left empty it is an error too, not an app without a token
+                try:
+                    secret = secret_from(app.pop(key, None))
+                    if field in app:
+                        raise Invalid(f"{field} is given too; keep one")
+                    app[field], app.lines[field] = secret, app.lines[key]
+                except Invalid as error:
+                    yield app.lines[key], f"apps[{index}].{key}: {error}"
+
+
+def _locate(tree: Block, problem: Mapping[str, Any]) -> Problem:
+    if advice := _IN_YAML_TERMS.get(problem["type"]):
+        problem = {**problem, "type": "value_error", "ctx": {"error": advice}}
+    return line_of(tree, problem["loc"]), describe([problem], KNOWN_FIELDS | _SECRETS.keys())

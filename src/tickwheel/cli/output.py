@@ -1,0 +1,114 @@
+"""All that commands print goes through here, so that users' text is never read as markup or terminal escapes."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Control characters but for tab and newline, the marks that reorder a line, and what UTF-8 cannot hold.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_STATE_STYLES = {
+    **dict.fromkeys(("succeeded", "active", "online"), "green"),
+    **dict.fromkeys(("failed", "timed_out", "lost", "missed", "offline"), "red"),
+    **dict.fromkeys(("killed", "skipped", "paused", "waiting", "draining"), "yellow"),
+    "running": "cyan",
+}
+
+
+def harmless(text: str) -> str:
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str = "", end: str = "\n") -> None:
+    print(harmless(text), end=end, flush=True)
+
+
+def note(text: str) -> None:
+    """Tell the person, on stderr, so that a script's output stays clean."""
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def plain(value: object) -> Any:
+    """A model's dataclass, or a list of them, as the API's JSON has it."""
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(value)
+
+
+def print_json(value: object) -> None:
+    text = json.dumps(plain(value), indent=2, ensure_ascii=False)
+    print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+
+
+def report(value: object, sentence: str, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        say(sentence)
+
+
+def display(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return instant(value.astimezone())
+        case list() | tuple():
+            return ", ".join(map(display, value))
+        case dict():
+            return "\n".join(f"{key}: {display(item)}" for key, item in value.items())
+    return str(value)
+
+
+def instant(value: datetime) -> str:
+    return value.isoformat(" ", "milliseconds" if value.microsecond else "seconds")
+
+
+def one_line(text: str | None, width: int = 60) -> str:
+    line = " ".join((text or "").split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def print_record(record: object, as_json: bool, first: tuple[str, ...] = ()) -> None:
+    """One field a line, leaving out the empty ones."""
+    if as_json:
+        return print_json(record)
+    fields = dict.fromkeys(first) | plain(record)
+    width = max(map(len, fields)) + 2
+    for name, value in fields.items():
+        original = getattr(record, name)
+        if text := display(original if isinstance(original, datetime) else value):
+            say(name.ljust(width) + text.rstrip("\n").replace("\n", "\n" + " " * width))
+    return None
+
+
+def print_table(items: Iterable[T], columns: Mapping[str, Callable[[T], object]], as_json: bool, empty: str) -> None:
+    """One item a line, never wrapped or cut to the terminal's width, so that a name can be copied or searched for."""
+    items = list(items)
+    if as_json:
+        return print_json(items)
+    if not items:
+        return note(empty)
+
+    from rich.cells import cell_len
+    from rich.console import Console
+    from rich.text import Text
+
+    rows = [list(columns)]
+    rows += ([" ".join(harmless(display(read(item))).split()) for read in columns.values()] for item in items)
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    console = Console(soft_wrap=True)
+    for row in rows:
+        line = Text(style="bold" if row is rows[0] else "")
+        for title, cell, width in zip(columns, row, widths, strict=True):
+            line.append(cell, _STATE_STYLES.get(cell) if title == "STATE" else None)
+            line.append(" " * (width - cell_len(cell) + 2))
+        line.rstrip()
+        console.print(line)
+    return None

@@ -1,0 +1,115 @@
+"""`tickwheel runs`."""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tickwheel.cli.options import POLL_SECONDS, AppFilter, Json, connect, group, split_job
+from tickwheel.cli.output import note, one_line, print_json, print_record, print_table, say
+
+if TYPE_CHECKING:
+    from tickwheel.model.runs import RunInfo
+
+RunId = Annotated[int, typer.Argument(metavar="ID", min=1, show_default=False)]
+
+commands = group("Runs: their states and logs.")
+
+
+def print_runs(runs: Iterable["RunInfo"], as_json: bool) -> None:
+    print_table(
+        runs,
+        {
+            "ID": lambda run: run.id,
+            "JOB": lambda run: f"{run.app}/{run.job}",
+            "STATE": lambda run: run.state,
+            "DUE": lambda run: run.due_at,
+            "LATE": lambda run: None if run.lateness_ms is None else f"{run.lateness_ms} ms",
+            "TOOK": _took,
+            "EXECUTOR": lambda run: run.executor,
+            "DETAIL": detail,
+        },
+        as_json,
+        "No runs.",
+    )
+
+
+def detail(run: "RunInfo") -> str:
+    """What sets this run apart from a plain first attempt, and the last line of its message."""
+    facts = (
+        run.count > 1 and f"{run.count} due times",
+        run.shard_total > 1 and f"shard {run.shard_index} of {run.shard_total}",
+        run.attempt > 1 and f"attempt {run.attempt}",
+        run.reason,
+        one_line((run.message or "").strip().rpartition("\n")[2]),
+    )
+    return ", ".join(fact for fact in facts if fact)
+
+
+def _took(run: "RunInfo") -> str | None:
+    from tickwheel.model.values import format_duration
+
+    if run.started_at is None or run.finished_at is None or run.finished_at < run.started_at:
+        return None
+    return format_duration(run.finished_at - run.started_at)
+
+
+@commands.command("list")
+def list_runs(
+    name: Annotated[str | None, typer.Argument(metavar="[APP[/JOB]]", show_default=False)] = None,
+    app: AppFilter = None,
+    job: Annotated[str | None, typer.Option("--job", metavar="JOB", help="Only this job: JOB or APP/JOB.")] = None,
+    state: Annotated[
+        list[str] | None, typer.Option("--state", metavar="STATE", help="Only these states: failed,lost. May repeat.")
+    ] = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**9, help="How many runs.")] = 30,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    if name and "/" in name:
+        job = name
+    elif name:
+        app = name
+    if job and "/" in job:
+        app, job = split_job([job])
+    states = [word.strip().lower() for text in state or () for word in text.split(",")]
+    print_runs(connect().runs(app, job, state=states, limit=limit), as_json)
+
+
+@commands.command()
+def show(run: RunId, as_json: Json = False) -> None:
+    """Show one run."""
+    print_record(connect().run(run), as_json)
+
+
+@commands.command()
+def log(
+    run: RunId,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep reading until the run ends.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Print a run's log."""
+    client, offset, parts = connect(), 0, []
+    while True:
+        page = client.log(run, offset)
+        if as_json:
+            parts.append(page.text)
+        else:
+            say(page.text, end="")
+        caught_up, offset = page.next_offset == offset, page.next_offset
+        if page.finished or (caught_up and not follow):
+            break
+        if caught_up:
+            time.sleep(POLL_SECONDS)
+    if as_json:
+        print_json({"text": "".join(parts), "next_offset": offset, "finished": page.finished})
+
+
+@commands.command()
+def kill(run: RunId, as_json: Json = False) -> None:
+    """Stop a run. It is not retried."""
+    reached = connect().kill(run)
+    print_runs(reached, as_json)
+    if others := [str(other.id) for other in reached if other.id != run]:
+        note(f"An XXL executor ends all of a job's runs at once, so the kill also reached {', '.join(others)}.")

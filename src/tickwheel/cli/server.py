@@ -1,0 +1,64 @@
+"""`tickwheel server` and `tickwheel db`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from tickwheel.cli.options import group
+from tickwheel.cli.output import say
+
+DEFAULT_DB = "sqlite:///tickwheel.db"
+
+Database = Annotated[
+    str,
+    typer.Option("--db", metavar="URL", envvar="TICKWHEEL_DB", help="sqlite:///FILE, postgresql://... or mysql://..."),
+]
+
+db_commands = group("Look after the database.")
+
+
+def server(
+    db: Database = DEFAULT_DB,
+    host: Annotated[str, typer.Option(envvar="TICKWHEEL_HOST", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(envvar="TICKWHEEL_PORT", min=0, max=65535, help="The port to listen on.")] = 8080,
+    zone: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TICKWHEEL_ZONE",
+            help="The time zone of jobs that name none. It is set once, at the first start; default: this machine's.",
+        ),
+    ] = None,
+    advertise: Annotated[
+        str | None,
+        typer.Option(metavar="URL", envvar="TICKWHEEL_ADVERTISE", help="Where other nodes reach this one."),
+    ] = None,
+    no_migrate: Annotated[
+        bool,
+        typer.Option("--no-migrate", envvar="TICKWHEEL_NO_MIGRATE", help="Never create or upgrade the tables."),
+    ] = False,
+) -> None:
+    """Run a node of the scheduler.
+
+    The administrator's token is read from TICKWHEEL_ADMIN_TOKEN. Without it, the first start makes one and shows it
+    once.
+    """
+    from tickwheel.server import Settings, serve
+
+    token = os.environ.get("TICKWHEEL_ADMIN_TOKEN", "").strip() or None
+    serve(
+        Settings(db=db, host=host, port=port, zone=zone, advertise=advertise, migrate=not no_migrate, admin_token=token)
+    )
+
+
+@db_commands.command()
+def upgrade(
+    db: Database = DEFAULT_DB,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the statements and change nothing.")] = False,
+) -> None:
+    """Create the tables, or bring them up to this version."""
+    import asyncio
+
+    from tickwheel.store import schema
+
+    say(asyncio.run(schema.upgrade_sql(db) if sql else schema.upgrade(db)))

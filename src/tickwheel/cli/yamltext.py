@@ -1,0 +1,158 @@
+"""YAML in which every value is the text that was typed, and knows its line.
+
+YAML's own typing would turn `010` into 8, `no` into false and `12:30` into 750. The model knows which fields are
+numbers, so the typing is left to it. Building from the parser's events also lets the limits stop a file early.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from tickwheel.errors import Invalid
+
+MAX_DEPTH = 20
+MAX_EXPANDED_CHARS = 64 * 2**20
+_CHARS_A_NODE = 8
+_NULLS = ("~", "null", "Null", "NULL")
+_PLAIN_TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
+_QUOTE_IT = "put quotes around a value that begins with one of * & ! @ % { [ or holds ': '"
+
+
+class Block(dict[str, Any]):
+    """A mapping. `lines` also has the keys whose value is empty, which the mapping leaves out."""
+
+    __slots__ = ("lines",)
+    lines: dict[str, int]
+
+
+class Items(list[Any]):
+    __slots__ = ("lines",)
+    lines: list[int]
+
+
+def line_of(tree: object, path: Iterable[int | str]) -> int:
+    """The line of the value at this path, or of the nearest thing around it."""
+    line = 1
+    for step in path:
+        if isinstance(tree, Block) and isinstance(step, str) and step in tree.lines:
+            line, tree = tree.lines[step], tree.get(step)
+        elif isinstance(tree, Items) and isinstance(step, int):
+            line, tree = tree.lines[step], tree[step]
+    return line
+
+
+def load_yaml(text: str, name: str) -> object:
+    """Blocks, Items and strings; None for a file with nothing in it."""
+    try:
+        return _Builder(yaml.parse(text, yaml.CSafeLoader), name).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+        advice = f"indent with spaces, and {_QUOTE_IT}"
+        raise Invalid(f"{name}:{line}: not valid YAML: {error.problem}{start}; {advice}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise Invalid(f"{name}:{line}: holds the control character U+{error.character:04X}; remove it") from None
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], name: str) -> None:
+        self._events = events
+        self._name = name
+        self._anchors: dict[str, tuple[object, int]] = {}
+        self._size = 0
+
+    def document(self) -> object:
+        found = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent) and (value := self._node(event, 0)) is not None:
+                if found is not None:
+                    raise self._refuse(event, "a second YAML document begins; join the two, or apply each by itself")
+                found = value
+        return found
+
+    def _refuse(self, event: Any, problem: str) -> Invalid:
+        return Invalid(f"{self._name}:{_line(event)}: {problem}")
+
+    def _node(self, event: Any, depth: int) -> object:
+        value: object
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._refuse(event, f"no anchor &{event.anchor} is complete before this line; {_QUOTE_IT}")
+            value, size = self._anchors[event.anchor]
+            self._size += size
+            if self._size > MAX_EXPANDED_CHARS:
+                raise self._refuse(event, f"aliases expand the file past the limit of {MAX_EXPANDED_CHARS >> 20} MiB")
+            return value
+        if event.tag not in _PLAIN_TAGS:
+            raise self._refuse(event, f"the tag {event.tag[:60]!r} has no meaning here; {_QUOTE_IT}")
+        if depth > MAX_DEPTH:
+            raise self._refuse(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        before = self._size
+        self._size += _CHARS_A_NODE
+        if isinstance(event, yaml.ScalarEvent):
+            self._size += len(event.value)
+            value = None if not event.value or (event.implicit[0] and event.value in _NULLS) else event.value
+        elif isinstance(event, yaml.MappingStartEvent):
+            value = self._block(depth + 1)
+        else:
+            value = self._items(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._size - before
+        return value
+
+    def _items(self, depth: int) -> Items:
+        items = Items()
+        items.lines = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            if (value := self._node(event, depth)) is not None:
+                items.append(value)
+                items.lines.append(_line(event))
+        return items
+
+    def _block(self, depth: int) -> Block:
+        block = Block()
+        block.lines = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key, value = self._node(event, depth), self._node(next(self._events), depth)
+            if not isinstance(key, str):
+                raise self._refuse(event, f"a field needs a name before its colon; {_QUOTE_IT}")
+            if key in block.lines:
+                raise self._refuse(event, f"{key[:60]!r} is given twice, here and on line {block.lines[key]}; keep one")
+            block.lines[key] = _line(event)
+            if value is not None:
+                block[key] = value
+        self._merge(block, event)
+        return block
+
+    def _merge(self, block: Block, event: Any) -> None:
+        """Fill in from `<<`. The block's own keys win, even empty ones, and then the earlier source."""
+        sources = block.pop("<<", [])
+        block.lines.pop("<<", None)
+        for source in sources if isinstance(sources, list) else [sources]:
+            if not isinstance(source, Block):
+                raise self._refuse(event, "<< takes an alias of a mapping, such as *defaults, or a list of them")
+            block.update({key: value for key, value in source.items() if key not in block.lines})
+            block.lines.update({key: line for key, line in source.lines.items() if key not in block.lines})
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    # The emitter falls back to quotes for text that a block cannot hold exactly.
+    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style="|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump_yaml(data: object) -> bytes:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30, encoding="utf-8")

@@ -1,0 +1,114 @@
+"""How the client behaves when a node is down or answers badly. test_commands.py runs it against a real server."""
+
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from tickwheel import errors
+from tickwheel.client import Client
+
+HANG_UP = None
+
+
+@pytest.fixture
+def node():
+    """Makes servers that give one answer to every request, and keep the requests."""
+    servers = []
+
+    def start(status, body=b"", headers=()):
+        class Handler(BaseHTTPRequestHandler):
+            def answer(self):
+                self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                server.seen.append(self)
+                if status is not HANG_UP:
+                    self.send_response(status)
+                    for header in headers:
+                        self.send_header(*header)
+                    self.end_headers()
+                    self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
+
+            do_GET = do_POST = do_DELETE = answer
+
+        server = HTTPServer(("127.0.0.1", 0), Handler)
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        servers.append(server)
+        return server
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.fixture
+def refusing_url():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{bound.getsockname()[1]}"
+
+
+def test_a_write_that_never_left_goes_to_the_next_node(node, refusing_url):
+    up = node(200, {"token": "new"})
+    assert Client(f"{refusing_url}, {up.url}/", "secret").new_token("账单") == "new"
+    (request,) = up.seen
+    assert request.path == "/api/v1/apps/%E8%B4%A6%E5%8D%95/token"
+    assert request.headers["Authorization"] == "Bearer secret"
+
+
+@pytest.mark.parametrize("status", [HANG_UP, 503])
+def test_a_write_that_may_have_arrived_is_not_repeated(node, status):
+    first, second = node(status), node(200, {"token": "new"})
+    with pytest.raises(errors.Unavailable):
+        Client(f"{first.url},{second.url}", "t").new_token("a")
+    assert (len(first.seen), len(second.seen)) == (1, 0)
+
+
+@pytest.mark.parametrize("status", [HANG_UP, 503])
+def test_a_trigger_is_repeated_under_the_same_key_and_the_node_that_answered_is_kept(node, status):
+    first, second = node(status), node(200, {"runs": []})
+    client = Client(f"{first.url},{second.url}", "t")
+    client.trigger("a", "j")
+    client.trigger("a", "j")
+    lost, repeated, another = (request.headers["Idempotency-Key"] for request in first.seen + second.seen)
+    assert lost == repeated != another
+
+
+@pytest.mark.parametrize("kind", ["Invalid", "Unauthorized", "Forbidden", "NotFound", "Conflict", "TooLarge"])
+def test_a_status_becomes_its_error(node, kind):
+    error = getattr(errors, kind)
+    with pytest.raises(error, match=r"^the reason$"):
+        Client(node(error.status, {"detail": "the reason"}).url, "t").run(1)
+
+
+def test_another_program_on_the_port_is_named(node):
+    with pytest.raises(errors.TickwheelError, match="does not answer like a Tickwheel server"):
+        Client(node(200, b"<html>").url, "t").run(1)
+
+
+def test_a_redirect_is_not_followed(node):
+    elsewhere = node(200)
+    with pytest.raises(errors.TickwheelError, match="answered 307"):
+        Client(node(307, headers=[("Location", elsewhere.url)]).url, "t").run(1)
+    assert not elsewhere.seen
+
+
+def test_no_node_at_all_names_the_address(refusing_url):
+    with pytest.raises(errors.Unavailable, match=f"cannot reach {refusing_url} .*refused"):
+        Client(refusing_url, "t").run(1)
+
+
+def test_a_name_cannot_change_the_path(node):
+    server = node(204)
+    with pytest.raises(errors.Invalid, match="not the name"):
+        Client(server.url, "t").delete_job("a", "..")
+    assert not server.seen
+
+
+@pytest.mark.parametrize(("server", "token"), [("127.0.0.1:1", "t"), ("http://127.0.0.1:1", "two\nlines")])
+def test_bad_settings_are_refused_at_once(server, token):
+    with pytest.raises(errors.Invalid, match="TICKWHEEL_"):
+        Client(server, token)

@@ -1,0 +1,176 @@
+"""The commands and the client, against a real server and executor."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tickwheel.cli import main
+from tickwheel.cli.local import child_command, local_server
+from tickwheel.model.documents import DOCUMENT, MAX_PAGE
+
+JOBS = """\
+apps:
+  - name: files
+    token_env: FILES_TOKEN
+jobs:
+  - app: files
+    name: 2024
+    cron: "0 0 2 1 1 ?"
+    zone: asia/shanghai
+    handler: h
+    params: 010
+    description: "每晚 [bold]x[/nope] \\e[2J\\x9b"
+  - app: files
+    name: 脚本
+    script:
+      language: shell
+      source: |
+        echo one
+        echo two
+"""
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    with local_server(f"sqlite:///{tmp_path_factory.mktemp('cli')}/db", 0) as server:
+        server.client.apply(DOCUMENT.validate_python({"apps": [{"name": "demo"}]}))
+        settings = {"TICKWHEEL_SERVER": server.url, "TICKWHEEL_TOKEN": server.client.new_token("demo")}
+        with child_command(["executor", "tickwheel.cli.demo_app:executor"], settings) as executor:
+            while not any(found.online for found in server.client.executors("demo")):
+                executor.check()
+                time.sleep(0.05)
+            yield server
+
+
+@pytest.fixture
+def tickwheel(node, monkeypatch, capsys):
+    monkeypatch.setenv("TICKWHEEL_SERVER", node.url)
+    monkeypatch.setenv("TICKWHEEL_TOKEN", node.token)
+
+    def run(*args, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, out + err
+        return json.loads(out) if "--json" in args else SimpleNamespace(out=out, err=err)
+
+    return run
+
+
+def add_job(node, name, app="demo", **fields):
+    node.client.apply(DOCUMENT.validate_python({"jobs": [{"app": app, "name": name, **fields}]}))
+    return f"{app}/{name}"
+
+
+def test_apply_export_and_prune(tickwheel, tmp_path, monkeypatch):
+    monkeypatch.setenv("FILES_TOKEN", "a-secret-that-is-long-enough")
+    file, exported = tmp_path / "jobs.yaml", tmp_path / "exported.yaml"
+    file.write_text(JOBS)
+    assert "+ job files/2024" in tickwheel("apply", file, "--dry-run").out
+    tickwheel("apply", file, "--check", status=1)
+    assert "3 created" in tickwheel("apply", file).out
+    tickwheel("apply", file, "--check")
+
+    exported.write_text(text := tickwheel("export", "--app", "files").out)
+    assert "source: |" in text and "a-secret" not in text
+    assert tickwheel("apply", exported, "--prune", "--json")["changes"] == []
+    assert tickwheel("jobs", "show", "files", "2024", "--json")["params"] == "010"
+    for shown in (tickwheel("jobs", "list", "files").out, tickwheel("jobs", "show", "files/2024").out):
+        assert r"每晚 [bold]x[/nope] \x1b[2J\x9b" in shown
+
+    file.write_text(JOBS.partition("  - app: files\n    name: 脚本")[0])
+    assert "- job files/脚本" in tickwheel("apply", file, "--prune").out
+
+
+def test_edit_pause_resume_and_delete(tickwheel, node):
+    job = add_job(node, "edited", cron="0 0 1 1 *", handler="greet", retries=2, timeout="1m")
+    assert "is paused" in tickwheel("jobs", "pause", job).out
+    new = tickwheel("jobs", "edit", job, "--set", "every=30d", "--set", "tags=a, b", "--set", "timeout=", "--json")
+    expected = {"cron": None, "every": "30d", "tags": ["a", "b"], "timeout": None, "retries": 2, "state": "paused"}
+    assert {field: new[field] for field in expected} == expected
+    assert "every: - -> 30d" in tickwheel("jobs", "versions", job).out
+    for typo in ("retrys=1", "retrys="):
+        assert "did you mean 'retries'" in tickwheel("jobs", "edit", job, "--set", typo, status=1).err
+    assert re.search(r"is active, next due .*[+-]\d\d:\d\d", tickwheel("jobs", "resume", job).out)
+    assert len(tickwheel("jobs", "preview", job, "--json")) == 5
+    tickwheel("jobs", "delete", job)
+    assert "edited" in tickwheel("jobs", "show", job, status=1).err
+
+
+@pytest.mark.parametrize(("retries", "status"), [(0, 1), (1, 0)])
+def test_wait_gives_the_outcome_after_retries(tickwheel, node, retries, status):
+    job = add_job(node, f"flaky{retries}", handler="sync", shards=2, retries=retries, retry_delay="100ms")
+    runs = tickwheel("jobs", "trigger", job, "--wait", "--json", status=status)
+    assert sorted(run["state"] for run in runs) == ["failed"] * 2 + ["succeeded"] * 2 * retries
+    assert tickwheel("runs", "list", job).out.count("on purpose") == 2
+    assert len(tickwheel("runs", "list", job, "--state", "failed,lost", "--json")) == 2
+
+
+def test_a_log_is_followed_to_its_end(tickwheel, node):
+    (run,) = tickwheel("jobs", "trigger", add_job(node, "logs", handler="build_report"), "--params", "p", "--json")
+    assert re.findall(r"page (\d)", tickwheel("runs", "log", run["id"], "-f").out) == ["1", "2", "3", "4"]
+    assert "page 4" in tickwheel("runs", "log", run["id"], "--json")["text"]
+    assert re.search(r"state +succeeded\n(.*\n)*params +p\n", tickwheel("runs", "show", run["id"]).out)
+
+
+def test_a_waiting_run_is_killed(tickwheel, node):
+    (run,) = tickwheel("jobs", "trigger", add_job(node, "stuck", handler="nobody_has_this"), "--json")
+    assert "demo/stuck" in tickwheel("runs", "kill", run["id"]).out
+    assert node.client.run(run["id"]).state == "killed"
+
+
+def test_an_app_from_creation_to_deletion(tickwheel, node, monkeypatch):
+    token = tickwheel("apps", "create", "shop", "--description", "The shop").out.strip()
+    assert "exists" in tickwheel("apps", "create", "shop", status=1).err
+    assert "The shop" in tickwheel("apps", "list").out
+    assert "The shop" in tickwheel("apps", "show", "shop").out
+    with monkeypatch.context() as patch:
+        patch.setenv("TICKWHEEL_TOKEN", token)
+        assert tickwheel("jobs", "list", "shop", "--json") == []
+        node.client.new_token("shop")
+        assert "token" in tickwheel("jobs", "list", "shop", status=1).err
+    tickwheel("apps", "delete", "shop")
+    assert "shop" not in tickwheel("apps", "list").out
+
+
+def test_executors_and_nodes_are_listed(tickwheel):
+    assert re.search(r"demo .* native +online .*greet", tickwheel("apps", "executors", "demo").out)
+    assert len(tickwheel("nodes").out.splitlines()) == 2
+
+
+def test_preview_shows_times_in_their_zone(tickwheel):
+    args = ("--cron", "30 2 * * *", "--zone", "Europe/Berlin", "--after", "2030-03-30T00:00:00Z", "-n", "2")
+    assert tickwheel("jobs", "preview", *args).out == "Sat 2030-03-30 02:30:00+01:00\nSun 2030-03-31 03:00:00+02:00\n"
+
+
+def test_the_client_follows_cursors(node):
+    jobs = [{"app": "many", "name": f"j{n}", "handler": "h"} for n in range(MAX_PAGE + 1)]
+    node.client.apply(DOCUMENT.validate_python({"apps": [{"name": "many"}], "jobs": jobs}))
+    assert sorted(job.name for job in node.client.jobs("many")) == sorted(job["name"] for job in jobs)
+    assert len(list(node.client.jobs("many", limit=3))) == 3
+
+
+def test_an_error_is_one_message_and_stdin_is_read():
+    command = [sys.executable, "-m", "tickwheel", "apply", "-"]
+    done = subprocess.run(command, input="job: []\n", capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == "error: <stdin>:1: job: unknown field; did you mean 'jobs'?\n"
+
+
+def test_help_loads_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "tickwheel", "-h"], capture_output=True, text=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "apply" in done.stdout and "typer" in loaded
+    assert not loaded & {"pydantic", "rich", "yaml", "urllib3", "sqlalchemy", "fastapi", "asyncio"}
+
+
+def test_db_upgrade_makes_the_tables(tickwheel, tmp_path):
+    url = f"sqlite:///{tmp_path}/new.db"
+    assert "CREATE TABLE" in tickwheel("db", "upgrade", "--db", url, "--sql").out
+    tickwheel("db", "upgrade", "--db", url)
+    assert "CREATE TABLE" not in tickwheel("db", "upgrade", "--db", url, "--sql").out

@@ -1,0 +1,46 @@
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+DEMO = [sys.executable, "-m", "tickwheel", "demo", "--port"]
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_the_demo_shows_runs_and_leaves_no_process(stop, tmp_path):
+    env = os.environ | {"TMPDIR": str(tmp_path), "TICKWHEEL_DB": f"sqlite:///{tmp_path}/not-the-demos.db"}
+    with subprocess.Popen([*DEMO, "0"], env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            assert any(re.search(r"demo/heartbeat +succeeded", line) for line in demo.stdout)
+            children = psutil.Process(demo.pid).children()
+        finally:
+            demo.send_signal(stop)
+        demo.communicate()
+    assert len(children) == 3
+    deadline = time.monotonic() + 60
+    while stop == signal.SIGKILL and any(map(alive, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(alive, children))
+    if stop == signal.SIGINT:
+        assert (demo.returncode, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        done = subprocess.run([*DEMO, port], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert f"cannot listen on port {port}" in done.stderr
