@@ -67,6 +67,8 @@ def test_params_stay_the_text_typed(typed):
         (JOB + "    cron: @daily\n", "jobs.yaml:5: .*put quotes"),
         (JOB + '    params: {"a": 1}\n', "jobs.yaml:5: .*put quotes"),
         (JOB + "    params: !urgent\n", "jobs.yaml:5: the tag '!urgent'"),
+        (JOB + "\tparams: x\n", r"jobs.yaml:5: .*replace the '\\t'"),
+        (JOB + "    params：x\n    retries: 1\n", "replace the '：'"),
         (JOB + "    name: k\n", "jobs.yaml:5: 'name' is given twice, here and on line 3"),
         (JOB + "  - app: a\n    handler: h\n", r"jobs.yaml:5: jobs\[1\].name: this field is required"),
         (JOB + "---\n" + JOB, "jobs.yaml:6: a second YAML document"),
@@ -108,8 +110,8 @@ def test_a_bad_token_is_not_quoted(monkeypatch):
     "text", ["null", "~", "010", " a ", "a\r\nb", "a \n\tb\n\n", "\n a", "a\x85b\u2028c\n", "\x1b[2J", "中文😀", "# x"]
 )
 def test_exported_text_reads_back_exactly(text):
-    assert load_yaml(dump_yaml({"params": text}).decode(), "export") == {"params": text}
+    assert load_yaml(dump_yaml({"params": text}), "export") == {"params": text}
 
 
 def test_a_script_is_exported_as_block_text():
-    assert dump_yaml({"source": "echo 一\necho two\n"}).decode() == "source: |\n  echo 一\n  echo two\n"
+    assert dump_yaml({"source": "echo 一\necho two\n"}) == "source: |\n  echo 一\n  echo two\n"

@@ -3,6 +3,7 @@
 Commands import the model, the client and the server inside their bodies, so that `--help` stays quick.
 """
 
+import io
 import sys
 from typing import Annotated
 
@@ -43,6 +44,8 @@ def _options(
 
 
 def main(args: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, so that `apply` can read what `export` wrote
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(args, prog_name="tickwheel")
     except TickwheelError as error:

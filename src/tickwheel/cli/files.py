@@ -1,6 +1,5 @@
 """`tickwheel apply` and `tickwheel export`."""
 
-import sys
 from collections import Counter
 from typing import Annotated
 
@@ -47,4 +46,4 @@ def export(app: AppFilter = None, as_json: Json = False) -> None:
     if as_json:
         print_json(document)
     else:
-        sys.stdout.buffer.write(dump_yaml(document))  # UTF-8 whatever the locale, since `apply` reads nothing else
+        print(dump_yaml(document), end="")  # YAML has its own escapes for control characters

@@ -4,6 +4,7 @@ YAML's own typing would turn `010` into 8, `no` into false and `12:30` into 750.
 numbers, so the typing is left to it. Building from the parser's events also lets the limits stop a file early.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_EXPANDED_CHARS = 64 * 2**20
 _CHARS_A_NODE = 8
 _NULLS = ("~", "null", "Null", "NULL")
 _PLAIN_TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
+_LOOKALIKE = re.compile(r"[^\S \r\n]|：")
 _QUOTE_IT = "put quotes around a value that begins with one of * & ! @ % { [ or holds ': '"
 
 
@@ -49,11 +51,17 @@ def load_yaml(text: str, name: str) -> object:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
-        advice = f"indent with spaces, and {_QUOTE_IT}"
+        advice = _advice("".join(text.split("\n", line)[max(line - 2, 0) : line]))
         raise Invalid(f"{name}:{line}: not valid YAML: {error.problem}{start}; {advice}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise Invalid(f"{name}:{line}: holds the control character U+{error.character:04X}; remove it") from None
+
+
+def _advice(nearby_lines: str) -> str:
+    if odd := _LOOKALIKE.search(nearby_lines):
+        return f"replace the {odd[0]!r} on or just before this line with a plain space or colon"
+    return f"check the indentation, and {_QUOTE_IT}"
 
 
 class _Builder:
@@ -154,5 +162,5 @@ def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
 _Dumper.add_representer(str, _represent_text)
 
 
-def dump_yaml(data: object) -> bytes:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30, encoding="utf-8")
+def dump_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
