@@ -1,0 +1,6 @@
+"""What users import into their own programs. The parts that talk and spawn are loaded only when an executor starts."""
+
+from tickwheel.executor.api import Executor
+from tickwheel.executor.run import Run
+
+__all__ = ["Executor", "Run"]

@@ -1,0 +1,170 @@
+"""`Executor`: where a program declares its handlers, jobs and hooks, and starts and stops their work."""
+
+import inspect
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+
+from tickwheel.errors import Conflict, Invalid
+from tickwheel.executor.handlers import Handler, Isolation, params_text
+from tickwheel.executor.settings import Options, read_settings
+from tickwheel.model.values import format_duration
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from tickwheel.executor.service import Service
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Executor:
+    """Runs an app's handlers. Making one opens nothing.
+
+    Run it with `tickwheel executor MODULE:ATTRIBUTE`, or inside your own program with `with` or `async with`.
+    """
+
+    def __init__(self, app: str, **options: Unpack[Options]) -> None:
+        if not isinstance(app, str) or not app.strip():
+            raise Invalid('an executor needs the name of its app, as in Executor("billing")')
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise Invalid(f"Executor has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
+        self.app = app.strip()
+        self.options = options
+        self.handlers: dict[str, Handler] = {}
+        self.jobs: list[dict[str, Any]] = []
+        self.startup_hooks: list[Callable[[], Any]] = []
+        self.shutdown_hooks: list[Callable[[], Any]] = []
+        self._service: Service | None = None
+
+    @overload
+    def handler(self, name: F, /) -> F: ...
+    @overload
+    def handler(
+        self, name: str | None = None, *, concurrency: int | None = None, isolation: Isolation | None = None
+    ) -> Callable[[F], F]: ...
+    def handler(self, name: Any = None, *, concurrency: int | None = None, isolation: Isolation | None = None) -> Any:
+        """Offer a function under `name`, by default its own. At most `concurrency` of its runs go on at once here."""
+
+        def register(function: F) -> F:
+            self._add(Handler(name or function.__name__, function, concurrency, isolation))
+            return function
+
+        return self.handler()(name) if callable(name) else register
+
+    @overload
+    def job(self, name: F, /) -> F: ...
+    @overload
+    def job(
+        self,
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+        isolation: Isolation | None = None,
+        **fields: Any,
+    ) -> Callable[[F], F]: ...
+    def job(
+        self, name: Any = None, *, concurrency: int | None = None, isolation: Isolation | None = None, **fields: Any
+    ) -> Any:
+        """Declare a job and its handler together. `fields` are those of a jobs file: `cron`, `every`, `timeout`..."""
+        if taken := fields.keys() & {"app", "handler", "script"}:
+            raise Invalid(f"a job in code takes no {min(taken)}: it runs the decorated function in the executor's app")
+
+        def register(function: F) -> F:
+            handler = Handler(name or function.__name__, function, concurrency, isolation)
+            entry = {key: _declared(handler.name, key, value) for key, value in fields.items() if value is not None}
+            self._add(handler)
+            self.jobs.append({"name": handler.name, "handler": handler.name, **entry})
+            return function
+
+        return self.job()(name) if callable(name) else register
+
+    def _add(self, handler: Handler) -> None:
+        if self._service is not None:
+            raise Conflict(f"handler {handler.name!r} comes too late; declare it before the executor starts")
+        if handler.name in self.handlers:
+            raise Invalid(f"there are two handlers named {handler.name!r}; give one of them another name")
+        if handler.name in ("command", "http") or handler.name.startswith("script:"):
+            raise Invalid(f"{handler.name!r} is the name of a built-in handler; choose another")
+        self.handlers[handler.name] = handler
+
+    def on_startup(self, hook: F) -> F:
+        """A plain hook runs in each process that runs handlers; an `async` one, on the async handlers' loop."""
+        self.startup_hooks.append(hook)
+        return hook
+
+    def on_shutdown(self, hook: F) -> F:
+        """Runs where a start-up hook would, after the last run there. The last one declared runs first."""
+        self.shutdown_hooks.insert(0, hook)
+        return hook
+
+    @property
+    def connected(self) -> bool:
+        return self._service is not None and self._service.connected
+
+    def start(self) -> None:
+        """Work in the background. Returns after the start-up hooks, without waiting for the server."""
+        service = self._launch(None)
+        try:
+            service.ready.result()
+        except BaseException:
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        """Drain: take no new runs, finish the others within `drain_timeout`, deliver the results and leave."""
+        if (service := self._service) is not None:
+            service.drain()
+            service.ended.exception()
+            self._service = None
+
+    def _launch(self, loop: "asyncio.AbstractEventLoop | None") -> "Service":
+        from tickwheel.executor.service import Service
+
+        if self._service is not None:
+            raise Conflict("this executor is running already")
+        self._service = Service(self, read_settings(self.options), host_loop=loop)
+        self._service.start()
+        return self._service
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        """Like `start`, but async handlers and hooks run on the caller's loop, and so can share its connections."""
+        import asyncio
+
+        service = self._launch(asyncio.get_running_loop())
+        try:
+            await asyncio.wrap_future(service.ready)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.stop)
+
+
+def plain(hooks: list[Callable[[], Any]]) -> list[Callable[[], Any]]:
+    return [hook for hook in hooks if not inspect.iscoroutinefunction(hook)]
+
+
+def _declared(job: str, field: str, value: object) -> object:
+    import msgspec
+
+    try:
+        if field == "params":
+            return params_text(value)
+        if isinstance(value, timedelta):
+            return format_duration(value) if value >= timedelta(0) else value.total_seconds()
+        # Every process of one version must declare the same, and a set's order differs between processes.
+        return msgspec.to_builtins(getattr(value, "key", value) if field == "zone" else value, order="deterministic")
+    except (TypeError, ValueError) as error:
+        raise Invalid(f"job {job!r}: {field}: {error}") from None

@@ -1,0 +1,92 @@
+"""Runs scripts and commands, each as a process of its own, with no shell in between."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from tickwheel.executor.allowance import INTERPRETERS
+from tickwheel.executor.children import Child, Nursery, describe_exit
+from tickwheel.executor.ledger import Held, Ledger, Runner
+from tickwheel.executor.outbox import clock
+from tickwheel.executor.settings import Settings
+from tickwheel.model.values import clean_message, from_ms
+from tickwheel.wire import Order
+
+SHORTEST_UNMISTAKABLE_TOKEN = 12
+
+
+class Programs(Runner):
+    def __init__(self, ledger: Ledger, nursery: Nursery, settings: Settings) -> None:
+        super().__init__(ledger)
+        self._nursery = nursery
+        self._settings = settings
+        self._children: dict[Held, Child] = {}
+
+    def submit(self, held: Held) -> None:
+        self.waiting.append(held)
+        self._nursery.look_after(self._run_next())
+
+    def interrupt(self, held: Held) -> None:
+        self._children[held].stop(self._settings.stop_grace)
+
+    async def _run_next(self) -> None:
+        if not self.waiting:
+            return
+        held = self.waiting.popleft()
+        with ExitStack() as files:
+            try:
+                child = self._children[held] = self._start(held, _arguments(held.order, files))
+            except (OSError, ValueError) as error:
+                return self.ledger.ended(held, False, clean_message(f"could not start: {error}"), clock())
+            self.ledger.started(held, clock())
+            status = await child.wait()
+        del self._children[held]
+        return self.ledger.ended(held, status == 0, describe_exit(status) if status else None, clock())
+
+    def _start(self, held: Held, arguments: list[str]) -> Child:
+        def launch(output: int) -> "subprocess.Popen[bytes]":
+            return subprocess.Popen(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=_environment(held.order, self._settings.token),
+                start_new_session=True,
+            )
+
+        return Child(self._nursery, launch, lambda text: self.ledger.write(held, text))
+
+
+def _arguments(order: Order, files: ExitStack) -> list[str]:
+    if order.handler == "command" and order.script is None:
+        if words := shlex.split(order.params.replace("\r\n", "\n").replace("\\\n", "")):
+            return words
+        raise ValueError("params is empty; it should hold the command line")
+    if order.script is None:
+        raise ValueError("the job has no script")
+    interpreter = INTERPRETERS[order.script.language]
+    folder = files.enter_context(tempfile.TemporaryDirectory(prefix="tickwheel-", ignore_cleanup_errors=True))
+    path = Path(folder, f"tickwheel-script{interpreter.suffix}")
+    path.write_text(order.script.source.removeprefix("\ufeff").replace("\r\n", "\n"), encoding="utf-8")
+    shard = [str(order.shard_index), str(order.shard_total)]
+    return [interpreter.program, *interpreter.options, str(path), order.params, *shard]
+
+
+def _environment(order: Order, token: str) -> dict[str, str]:
+    """Ours, without Tickwheel's own settings and without the token under any other name."""
+
+    def is_secret(name: str, value: str) -> bool:
+        has_token = token in value if len(token) >= SHORTEST_UNMISTAKABLE_TOKEN else token == value.strip()
+        return has_token or name.startswith("TICKWHEEL_")
+
+    return {name: value for name, value in os.environ.items() if not is_secret(name, value)} | {
+        "TICKWHEEL_RUN_ID": str(order.run),
+        "TICKWHEEL_RUN_JOB": order.job,
+        "TICKWHEEL_RUN_DUE_AT": from_ms(order.due_at).isoformat(),
+        "TICKWHEEL_RUN_ATTEMPT": str(order.attempt),
+        "TICKWHEEL_RUN_SHARD_INDEX": str(order.shard_index),
+        "TICKWHEEL_RUN_SHARD_TOTAL": str(order.shard_total),
+    }

@@ -1,0 +1,120 @@
+"""The run that a handler is given, and the way from `logging` to its log."""
+
+import logging
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Protocol
+
+from tickwheel.errors import Invalid
+from tickwheel.model.values import from_ms
+
+if TYPE_CHECKING:
+    from tickwheel.wire import Order
+
+
+class Channel(Protocol):
+    """A run's line to whoever started it. Any thread may use it."""
+
+    @property
+    def cancelled(self) -> bool: ...
+    def write(self, text: str) -> None: ...
+    def advance(self, fraction: float) -> None: ...
+
+
+class Run:
+    """One attempt at one shard of a fire."""
+
+    __slots__ = ("_channel", "_fraction", "_order")
+
+    def __init__(self, order: "Order", channel: Channel) -> None:
+        self._order = order
+        self._channel = channel
+        self._fraction = -1.0
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.job}>"
+
+    @property
+    def id(self) -> int:
+        return self._order.run
+
+    @property
+    def job(self) -> str:
+        return self._order.job
+
+    @property
+    def params(self) -> str:
+        return self._order.params
+
+    @property
+    def due_at(self) -> datetime:
+        """In UTC, and the same for every attempt."""
+        return from_ms(self._order.due_at)
+
+    @property
+    def attempt(self) -> int:
+        """From 1."""
+        return self._order.attempt
+
+    @property
+    def shard_index(self) -> int:
+        """From 0."""
+        return self._order.shard_index
+
+    @property
+    def shard_total(self) -> int:
+        return self._order.shard_total
+
+    @property
+    def cancelled(self) -> bool:
+        """True once the run is told to stop: by a kill, its timeout or the end of a drain."""
+        return self._channel.cancelled
+
+    @property
+    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        """Writes to this run's log, at every level and from any thread."""
+        return logging.LoggerAdapter(_run_logger, {"tickwheel_channel": self._channel})
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Say how far the run is: `progress(0.25)` or `progress(25, 100)`. Cheap enough for an inner loop."""
+        if total is not None:
+            done = done / total if total else 1
+        elif not -0.01 <= done <= 1.01:  # a sum of fractions may overshoot a little
+            raise Invalid(f"progress {done!r} is not from 0 to 1; for a count, write progress(done, total)")
+        fraction = round(min(1.0, max(0.0, float(done))), 3)
+        if fraction != self._fraction:
+            self._fraction = fraction
+            self._channel.advance(fraction)
+
+
+current: ContextVar[Channel | None] = ContextVar("tickwheel_channel", default=None)
+
+
+class _Capture(logging.Handler):
+    everything: Channel | None = None
+    """A worker process has one run at a time, so what the handler's own threads log belongs to it too."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        channel = getattr(record, "tickwheel_channel", None) or current.get() or self.everything
+        if channel is not None:
+            try:
+                channel.write(self.format(record) + "\n")
+            except Exception:
+                self.handleError(record)
+        elif logging.root.handlers == [self] and logging.lastResort and record.levelno >= logging.WARNING:
+            logging.lastResort.handle(record)  # as if this handler were not there
+
+
+capture = _Capture()
+capture.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+
+# Outside the tree of loggers, where a program's `dictConfig` cannot switch it off.
+_run_logger = logging.Logger("run", logging.DEBUG)
+_run_logger.addHandler(capture)
+
+
+def capture_logging() -> None:
+    """Copy what `logging` is given during a run to the run's log. A program that set up logging keeps its levels."""
+    if not logging.root.handlers and logging.root.level == logging.WARNING:
+        logging.root.setLevel(logging.INFO)
+    logging.root.addHandler(capture)
