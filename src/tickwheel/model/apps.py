@@ -30,6 +30,11 @@ class LinkKind(StrEnum):
     XXL = "xxl"
 
 
+def link_of(executor_name: str) -> LinkKind:
+    """A native executor's name has a `#` before the id of its process, and no address has one."""
+    return LinkKind.NATIVE if "#" in executor_name else LinkKind.XXL
+
+
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class AppSpec:
     description: Prose = ""

@@ -16,6 +16,7 @@ from tickwheel.model.runs import RunInfo
 T = TypeVar("T")
 
 MAX_PAGE = 1000
+MAX_JOBS = 200_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
@@ -23,7 +24,7 @@ class Document:
     """A jobs file."""
 
     apps: Annotated[list[AppEntry], Field(max_length=10_000)] | None = None
-    jobs: Annotated[list[JobEntry], Field(max_length=200_000)] | None = None
+    jobs: Annotated[list[JobEntry], Field(max_length=MAX_JOBS)] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -85,6 +86,7 @@ class Times:
 
 
 DOCUMENT = TypeAdapter(Document)
+_ENTRY = TypeAdapter(JobEntry)
 KNOWN_FIELDS = {
     field.name for kind in (Document, AppEntry, JobEntry, Script, Preview) for field in dataclasses.fields(kind)
 }
@@ -95,3 +97,20 @@ def validate(adapter: TypeAdapter[T], value: object) -> T:
         return adapter.validate_python(value)
     except ValidationError as error:
         raise Invalid(describe(error.errors(include_url=False), KNOWN_FIELDS)) from None
+
+
+def validate_document(value: object) -> Document:
+    """Job by job, because one long call into pydantic would hold the GIL and so stop the scheduler."""
+    jobs = value.get("jobs") if isinstance(value, dict) else None
+    if not isinstance(value, dict) or not isinstance(jobs, list) or len(jobs) > MAX_JOBS:
+        return validate(DOCUMENT, value)
+    apps = validate(DOCUMENT, {**value, "jobs": None}).apps
+    entries, problems = [], []
+    for index, job in enumerate(jobs):
+        try:
+            entries.append(_ENTRY.validate_python(job))
+        except ValidationError as error:
+            problems += [{**each, "loc": ("jobs", index, *each["loc"])} for each in error.errors(include_url=False)]
+    if problems:
+        raise Invalid(describe(problems, KNOWN_FIELDS))
+    return Document(apps=apps, jobs=entries)

@@ -134,6 +134,10 @@ class JobSpec:
         return None if self.every is None else Every(self.every // MILLISECOND)
 
     @property
+    def is_timed(self) -> bool:
+        return self.cron is not None or self.every is not None
+
+    @property
     def runs_code(self) -> bool:
         """Whether the definition itself says what program to run, which only an administrator may decide."""
         return self.script is not None or self.handler == COMMAND_HANDLER

@@ -1,10 +1,10 @@
 """The native link's messages, shared by server and executor. `docs/protocol.md` specifies them."""
 
 import json
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tickwheel.errors import Invalid
 
@@ -18,6 +18,8 @@ LOG_HEAD_CHARS = 1_000_000
 LOG_TAIL_CHARS = 1_000_000
 """Of a longer log the server keeps the first and the last so many characters."""
 
+Count = Annotated[int, Meta(ge=0, lt=2**62)]
+Time = Annotated[int, Meta(gt=-(2**53), lt=2**53)]
 StopReason = Literal["kill", "timeout", "replaced"]
 Outcome = Literal["succeeded", "failed", "timed_out", "killed"]
 
@@ -49,29 +51,29 @@ class Hello(Struct, kw_only=True):
 
 
 class Result(Struct, array_like=True, gc=False):
-    run: int
+    run: Count
     outcome: Outcome
-    started: int | None
+    started: Time | None
     """None if the handler never began."""
-    finished: int
+    finished: Time
     message: str | None = None
 
 
 class LogChunk(Struct, array_like=True, gc=False):
-    run: int
-    offset: int
+    run: Count
+    offset: Count
     """How many characters the run's log had before this chunk. A gap stands for text that was left out."""
-    text: str
+    text: Annotated[str, Meta(max_length=MAX_CHUNK_CHARS)]
 
 
 class Report(Struct, kw_only=True, omit_defaults=True):
     """Every later message of the executor. It is kept, and sent again on each new connection, until acknowledged."""
 
-    number: int
+    number: Count
     """Rises with each report of the process."""
-    clock: int
+    clock: Time
     """The executor's monotonic clock, in milliseconds, as this is sent or sent again. Its other times are on it too."""
-    started: list[tuple[int, int]] = []
+    started: list[tuple[Count, Time]] = []
     """Run and time. A run whose result is in the same report may be left out."""
     logs: list[LogChunk] = []
     progress: list[tuple[int, float]] = []

@@ -1,0 +1,164 @@
+"""Which node leads which app: declaring silent nodes dead, taking over, and sharing the apps out."""
+
+import asyncio
+import logging
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from tickwheel.engine import recovery
+from tickwheel.engine.clock import Alarm, monotonic_ms
+from tickwheel.engine.state import SENDING, App
+from tickwheel.errors import Unavailable
+from tickwheel.store import cluster, inbox, schema
+from tickwheel.store.cluster import LEASE_MS, Leader, Node
+
+if TYPE_CHECKING:
+    from tickwheel.engine.core import Engine
+
+log = logging.getLogger(__name__)
+
+SETTLE_MS = 2000
+"""How long a node must have been seen before it is given apps."""
+FINISH_SENDS_MS = 400
+
+
+class Leadership:
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+        self.db = engine.db
+        self.lease = engine.lease
+        self.alarm = Alarm()
+        self.addresses: dict[int, str] = {}
+        """Where the leaders of other nodes' apps are, as last read."""
+        self._others: list[Node] = []
+        self._first_seen: dict[str, int] = {}
+        self._dead_at: dict[str, tuple[int, int]] = {}
+        self._has_looked = False
+        self._turn = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                await self.pass_once()
+            except Unavailable as error:
+                log.debug("leadership_pass_failed: %s", error)
+                await asyncio.sleep(0.1)
+            soonest = min((at for _, at in self._dead_at.values()), default=1 << 62) - monotonic_ms() + 1
+            await self.alarm.sleep(max(min(self.lease.period_ms, soonest), 20))
+
+    async def pass_once(self) -> None:
+        async with self._turn:
+            engine, me = self.engine, self.lease.node_id
+            led = dict(engine.apps)
+            async with self.db.engine_read(seconds=2) as tx:
+                schema.check_usable((await cluster.settings(tx))[cluster.OLDEST_NODE])
+                leaders = await cluster.leaders(tx)
+                nodes = await cluster.nodes(tx)  # after the leaders, so that a node that has just joined is not missed
+                engine.notes.expect(await inbox.apps_with_notes(tx))
+            if not self.lease.is_fresh():
+                return
+            epochs = {row.app_id: row.epoch for row in leaders}
+            for app in led.values():
+                if epochs.get(app.id) != app.epoch:
+                    engine.forget(app)
+            self._others = await self._survivors([node for node in nodes if node.id != me])
+            address_of = {node.id: node.address for node in self._others}
+            self.addresses = {row.app_id: address_of[row.node_id] for row in leaders if row.node_id in address_of}
+            if self.lease.leaving:
+                return
+            free = [row for row in leaders if row.node_id not in address_of and row.app_id not in engine.apps]
+            if free:
+                await self._claim(free)
+            else:
+                await self._share(leaders)
+
+    async def _survivors(self, others: list[Node]) -> list[Node]:
+        """A node is dead when its heartbeat has stood still for a lease on our monotonic clock.
+
+        So a step of the database's clock kills nobody, and neither does an outage that we suffered too.
+        """
+        mono = monotonic_ms()
+        known, self._dead_at = self._dead_at, {}
+        self._first_seen = {node.id: self._first_seen.get(node.id, mono) for node in others}
+        just_started, self._has_looked = not self._has_looked, True
+        survivors = []
+        for node in others:
+            seen_at, dead_at = known.get(node.id, (None, 0))
+            if seen_at != node.seen_at:
+                # A node that starts has watched nobody yet, and goes by the stored time so as not to wait in vain.
+                age = min(max(self.engine.clock.now() - node.seen_at, 0), LEASE_MS) if just_started else 0
+                dead_at = mono + LEASE_MS - age
+            elif self.lease.unbroken_since > self._first_seen[node.id]:
+                dead_at = max(dead_at, self.lease.unbroken_since + LEASE_MS // 2)
+            if self.db.dialect.embedded or mono >= dead_at:
+                async with self.db.engine_write() as tx:
+                    dead = await cluster.declare_dead(tx, node)
+                if dead:
+                    log.info("node_gone node=%s address=%s", node.id, node.address)
+                    continue
+            self._dead_at[node.id] = (node.seen_at, dead_at)
+            survivors.append(node)
+        return survivors
+
+    async def _claim(self, free: list[Leader]) -> None:
+        engine, me = self.engine, self.lease.node_id
+        seen = {row.app_id: (row.node_id, row.epoch) for row in free}
+        async with self.db.engine_write() as tx:
+            # An epoch is also a time, so that it still rises after the database is restored from a backup.
+            claims = [
+                row._replace(node_id=me, epoch=max(row.epoch + 1, engine.clock.now()))
+                for row in await cluster.lock_apps(tx, seen)
+                if (row.node_id, row.epoch) == seen[row.app_id]
+            ]
+            await cluster.save_leaders(tx, claims)
+        async with self.db.engine_read(seconds=30) as tx:
+            stored = await recovery.read(tx, claims, engine.zone)
+        if self.lease.node_id == me:
+            for each in stored:
+                engine.adopt(each)
+
+    async def _share(self, leaders: list[Leader]) -> None:
+        settled = [node for node in self._others if monotonic_ms() - self._first_seen[node.id] >= SETTLE_MS]
+        await self._give(settled, Counter(row.node_id for row in leaders), keep_a_share=True)
+
+    async def leave(self) -> None:
+        """Hand every app to the other nodes, or with none there leave each for whoever comes next."""
+        self.lease.leaving = True
+        await self.lease.beat()
+        await self.pass_once()
+        async with self._turn:
+            load = Counter(node.id for node in self._others for at in self.addresses.values() if at == node.address)
+            await self._give(self._others, Counter[str | None](load), keep_a_share=False)
+
+    async def _give(self, nodes: list[Node], load: Counter[str | None], *, keep_a_share: bool) -> None:
+        takers = [node for node in nodes if not node.leaving]
+        mine = sorted(self.engine.apps.values(), key=lambda app: app.id)
+        gifts: dict[App, Node | None] = {}
+        while mine:
+            taker = min(takers, key=lambda node: load[node.id], default=None)
+            if keep_a_share and (taker is None or len(mine) <= load[taker.id] + 1):
+                break
+            gifts[mine.pop()] = taker
+            load[taker and taker.id] += 1
+        if gifts:
+            await self._hand_over(gifts)
+
+    async def _hand_over(self, gifts: dict[App, Node | None]) -> None:
+        engine = self.engine
+        for app in gifts:
+            app.sending, app.leaving = False, True
+        give_up = monotonic_ms() + FINISH_SENDS_MS
+        peers = [peer for app in gifts for peer in app.peers.values() if peer.xxl]
+        while monotonic_ms() < give_up and any(run.phase is SENDING for peer in peers for run in peer.sent):
+            await asyncio.sleep(0.005)
+        for app, taker in gifts.items():
+            if not app.closed:
+                engine.recorder.successors[app] = taker and taker.id
+                engine.journal.open(app)
+            if taker is not None:
+                self.addresses[app.id] = taker.address
+        engine.journal.hurry()
+        while any(engine.apps.get(app.id) is app for app in gifts):
+            await engine.changed.wait(1)
+        for address in {taker.address for taker in gifts.values() if taker is not None}:
+            engine.nudge_node(address)

@@ -1,0 +1,177 @@
+"""Applies what others have left in the inboxes of the apps that this node leads."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from tickwheel.engine.lanes import Lanes
+from tickwheel.engine.members import Members
+from tickwheel.engine.planner import Planner, load_jobs
+from tickwheel.engine.state import ENDED, SENDING, App, Fire, Job, Outcome, Run
+from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.store import definitions, inbox, ledger
+from tickwheel.store.database import Tx
+from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store.inbox import AppChanged, Callbacks, Filed, JobsChanged, Kill, Registration, Triggered
+
+NOTES_A_READ = 200
+JOBS_A_READ = 2000
+XXL_SUCCESS = 200
+XXL_TIMEOUT = 502
+
+
+@dataclass(slots=True)
+class Mail:
+    """Some notes, and all that applying them needs from the database."""
+
+    notes: list[Filed] = field(default_factory=list)
+    apps: dict[int, App] = field(default_factory=dict)
+    drained: bool = False
+    jobs: dict[int, Job] = field(default_factory=dict)
+    job_rows: dict[int, JobRow] = field(default_factory=dict)
+    next_due: dict[int, int] = field(default_factory=dict)
+    app_rows: dict[int, AppRow] = field(default_factory=dict)
+
+
+class Notes:
+    def __init__(self, planner: Planner, lanes: Lanes, members: Members, apps: Mapping[int, App]) -> None:
+        self.planner = planner
+        self.lanes = lanes
+        self.members = members
+        self.dispatcher = planner.dispatcher
+        self.journal = planner.journal
+        self._apps = apps
+        self.unread: set[int] = set()
+        self.lingering: dict[int, tuple[App, list[Run]]] = {}
+        """Notes that may be applied twice, and stay until a look-up or some sends under an old definition are over."""
+
+    def expect(self, app_ids: Iterable[int]) -> None:
+        if mine := self._apps.keys() & app_ids:
+            self.unread |= mine
+            self.journal.alarm.ring()
+
+    async def read(self, tx: Tx) -> Mail:
+        apps = {app_id: self._apps[app_id] for app_id in self.unread if app_id in self._apps}
+        self.unread = set()
+        mail = Mail(apps=apps)
+        try:
+            found = await inbox.read(tx, list(apps), ignore=list(self.lingering), limit=NOTES_A_READ)
+            changed: dict[int, App] = {}
+            for filed in found:
+                if len(changed) >= JOBS_A_READ:
+                    break
+                mail.notes.append(filed)
+                if isinstance(filed.note, JobsChanged):
+                    changed.update(dict.fromkeys(filed.note.ids, apps[filed.app_id]))
+            triggered = [(apps[app_id], note.job_id) for _, app_id, note in mail.notes if isinstance(note, Triggered)]
+            mail.jobs = await load_jobs(tx, triggered)
+            for row in await definitions.jobs_by_id(tx, changed):
+                app = changed[row.id]
+                mail.job_rows[row.id] = row
+                mail.jobs[row.id] = mail.jobs.get(row.id) or app.jobs.get(row.id) or Job(app, row)
+            mail.next_due = await ledger.next_due_times(tx, changed)
+            edited = {app_id for _, app_id, note in mail.notes if isinstance(note, AppChanged)}
+            mail.app_rows = {row.id: row for row in await definitions.apps(tx, edited)}
+            mail.drained = len(mail.notes) == len(found) < NOTES_A_READ
+            return mail
+        finally:
+            if not mail.drained:
+                self.unread.update(apps)
+
+    def apply(self, mail: Mail, start: Callable[[App], None]) -> None:
+        for note_id, app_id, note in mail.notes:
+            app = mail.apps[app_id]
+            if app.closed:
+                continue
+            sending: list[Run] = []
+            match note:
+                case JobsChanged():
+                    for job_id in note.ids:
+                        job = _current(mail.jobs[job_id])
+                        self.planner.redefine(job, mail.job_rows[job_id], mail.next_due.get(job_id), note.at)
+                        sending += [run for fire in job.active for run in fire.runs if run.phase is SENDING]
+                case Triggered():
+                    self._trigger(_current(mail.jobs[note.job_id]), note)
+                case Kill():
+                    self._kill(app.runs.get(note.run_id))
+                case Callbacks():
+                    for run_id, code, message in note.items:
+                        self.callback(app, run_id, code, message, note.at)
+                case Registration():
+                    self._registration(app, note)
+                case AppChanged() if app_id in mail.app_rows:
+                    self._app_changed(app, mail.app_rows[app_id], note)
+            if sending or (isinstance(note, Callbacks) and app.late):
+                self.lingering[note_id] = (app, sending)
+            else:
+                self.journal.open(app).notes.append(note_id)
+                self.journal.hurry()
+        for app in mail.apps.values():
+            if mail.drained and not app.sending and not app.leaving and not app.closed:
+                start(app)
+
+    def confirm(self) -> None:
+        """A note's deletion is how its sender learns that it is in force."""
+        for note_id, (app, sending) in list(self.lingering.items()):
+            if app.closed:
+                del self.lingering[note_id]
+            elif not app.late and all(run.phase is not SENDING for run in sending):
+                del self.lingering[note_id]
+                self.journal.open(app).notes.append(note_id)
+                self.journal.hurry()
+
+    def _trigger(self, job: Job, note: Triggered) -> None:
+        now = self.dispatcher.clock.now()
+        following = job.plan.following(now)
+        grace = job.plan.grace_for(following or now, following and job.plan.following(following))
+        fire = Fire(job, note.due_at, grace, Cause.TRIGGER, note.fire_key, note.params)
+        self.dispatcher.add_fire(fire, now, now)
+        if reason := job.stops(fire):
+            self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+
+    def _kill(self, run: Run | None) -> None:
+        if run is None or run.phase >= ENDED:
+            return
+        if run.phase < SENDING:
+            self.dispatcher.end(run, State.KILLED, Reason.KILL)
+        else:
+            self.dispatcher.stop(run, Reason.KILL)
+
+    def callback(self, app: App, run_id: int, code: int, message: str | None, at: int) -> None:
+        """An XXL executor's result. It counts only for a run that went to an XXL executor of this app."""
+        state = State.SUCCEEDED if code == XXL_SUCCESS else State.TIMED_OUT if code == XXL_TIMEOUT else State.FAILED
+        run = app.runs.get(run_id)
+        if run is None or not SENDING <= run.phase < ENDED:
+            self.lanes.late(app, Outcome(run_id, None, state, None, at, message))
+        elif run.peer is not None and run.peer.xxl:
+            began = run.sent_at or run.ready
+            timeout = run.fire.job.plan.timeout
+            if (
+                state is State.FAILED
+                and timeout
+                and at - max(began, run.watch.timed_from if run.watch else 0) >= timeout
+            ):
+                state = State.TIMED_OUT  # some executors report their timeout as a plain failure
+            self.lanes.finished(run, state, began, at, message)
+
+    def _registration(self, app: App, note: Registration) -> None:
+        if note.present:
+            self.members.register(app, note.address, sends_app_name=note.sends_app_name)
+        elif peer := app.peers.get(note.address):
+            self.members.deregister(peer)
+
+    def _app_changed(self, app: App, row: AppRow, note: AppChanged) -> None:
+        app.define(row)
+        self.members.follow_addresses(app)
+        for peer in list(app.peers.values()):
+            if not peer.xxl and peer.channel is not None and note.token_changed:
+                peer.channel.close()  # it must show the new token
+                self.members.disconnect(peer)
+            for lane in list(peer.lanes.values()):
+                for run in list(lane):
+                    if run.peer is peer and run.phase < SENDING and not peer.offers(run.fire.job.plan.handler):
+                        self.dispatcher.take_back(run)
+
+
+def _current(job: Job) -> Job:
+    """The scan may have read the same job in this pass, and memory must hold it only once."""
+    return job.app.jobs.get(job.id, job)

@@ -1,0 +1,183 @@
+"""Turns due times into runs, a look-ahead before they come."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+
+from tickwheel.engine.dispatcher import Dispatcher
+from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, MIN_GRACE_MS, App, Fire, Job
+from tickwheel.model.jobs import Misfire
+from tickwheel.model.runs import Cause, State
+from tickwheel.store import definitions, ledger
+from tickwheel.store.database import Tx
+from tickwheel.store.definitions import JobRow
+from tickwheel.store.dialects import Rows
+
+LOOKAHEAD_MS = 5000
+PAGE = 2000
+SCAN_AT_MS = 300
+"""Into each second. Most due times are whole seconds, and a scan then would be in their way."""
+CATCH_UP_LIMIT = 100
+FIRES_A_VISIT = 200
+"""So that one job that is far behind does not make one endless transaction."""
+MAX_OPEN_RUNS = 600_000
+"""For one app. Beyond it planning waits, and what falls behind is recorded as missed: memory stays bounded."""
+
+
+async def load_jobs(tx: Tx, wanted: Iterable[tuple[App, int]]) -> dict[int, Job]:
+    """The jobs with these ids, from memory where they are there."""
+    jobs, missing = {}, {}
+    for app, job_id in wanted:
+        if job := app.jobs.get(job_id):
+            jobs[job_id] = job
+        else:
+            missing[job_id] = app
+    for row in await definitions.jobs_by_id(tx, missing):
+        jobs[row.id] = Job(missing[row.id], row)
+    return jobs
+
+
+class Planner:
+    def __init__(self, dispatcher: Dispatcher, apps: Mapping[int, App]) -> None:
+        self.dispatcher = dispatcher
+        self.journal = dispatcher.journal
+        self.clock = dispatcher.clock
+        self._apps = apps
+        self._round_at = 0
+        self._horizon: int | None = None
+        """While a round of the small apps is under way. It stays fixed, so that the round reaches every one of them."""
+        self._large: list[int] = []
+        """Apps that get pages of their own, in turn, so that a flood in one delays no other."""
+
+    def scan_soon(self) -> None:
+        self._round_at = 0
+        self.journal.alarm.ring()
+
+    def ms_until_work(self) -> int:
+        if self._horizon is not None or self._large:
+            return 0
+        wait = self._round_at - self.clock.now()
+        return wait if wait <= 1000 else 0  # more means that the clock has stepped back
+
+    async def read_page(self, tx: Tx) -> list[tuple[Job, int]]:
+        """Some of the jobs that are due within the look-ahead, each with its next due time."""
+        now = self.clock.now()
+        plannable = {app.id for app in self._apps.values() if app.sending and len(app.runs) < MAX_OPEN_RUNS}
+        if self._horizon is None and not 0 < self._round_at - now <= 1000:
+            self._horizon = now + LOOKAHEAD_MS
+            self._round_at = (now - SCAN_AT_MS) // 1000 * 1000 + 1000 + SCAN_AT_MS
+        large = [app_id for app_id in self._large if app_id in plannable]
+        rows = list(await self._small_apps_page(tx, plannable.difference(large)))
+        if large:
+            app_id = large.pop(0)
+            page = await ledger.due_jobs(tx, [app_id], until=now + LOOKAHEAD_MS, limit=PAGE)
+            large += [app_id] if len(page) == PAGE else []
+            self._large = large + [app_id for app_id in self._newly_large(rows) if app_id not in large]
+            rows += page
+        else:
+            self._large = self._newly_large(rows)
+        rows = [row for row in rows if row[1] in self._apps]
+        jobs = await load_jobs(tx, ((self._apps[app_id], job_id) for job_id, app_id, _ in rows))
+        return [(jobs[job_id], next_due) for job_id, _, next_due in rows]
+
+    async def _small_apps_page(self, tx: Tx, app_ids: Collection[int]) -> Rows:
+        if self._horizon is None:
+            return []
+        rows = await ledger.due_jobs(tx, list(app_ids), until=self._horizon, limit=PAGE) if app_ids else []
+        if len(rows) < PAGE:
+            self._horizon = None
+        return rows
+
+    def _newly_large(self, rows: Rows) -> list[int]:
+        counts = Counter(row[1] for row in rows) if len(rows) == PAGE else {}
+        return [app_id for app_id, count in counts.items() if count > PAGE // 4]
+
+    def plan_page(self, page: list[tuple[Job, int]]) -> None:
+        now = self.clock.now()
+        for job, next_due in page:
+            if job.app.closed:
+                continue
+            if job.deleted or job.paused_at is not None:
+                self._stop(job, next_due, now)  # its note is on the way
+            else:
+                self.plan(job, next_due, now)
+
+    def plan(self, job: Job, due: int | None, now: int) -> None:
+        """Make the job's fires from `due` to the end of the look-ahead, and note where to go on."""
+        plan = job.plan
+        if due is not None and due < now:
+            due = self._misfire(job, due, now)
+        horizon = now + LOOKAHEAD_MS
+        for _ in range(FIRES_A_VISIT):
+            if due is None or due > horizon:
+                break
+            following = plan.following(due)
+            self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
+            due = following
+        job.planned_at = now
+        self.journal.open(job.app).due[job.id] = due
+
+    def _misfire(self, job: Job, first: int, now: int) -> int | None:
+        """Deal with the due times from `first` that are past their grace. Returns the first that is not."""
+        plan = job.plan
+        until = now - (plan.grace or MIN_GRACE_MS) - 1
+        if plan.schedule is None or first > until:
+            return first
+        to_run = {Misfire.DROP: 0, Misfire.FIRE_ONCE: 1, Misfire.CATCH_UP: CATCH_UP_LIMIT}[plan.spec.misfire]
+        overdue = plan.schedule.latest(first - 1, until, to_run + 2) or [first]
+        resume_at = plan.following(overdue[-1])
+        if now <= overdue[-1] + plan.grace_for(overdue[-1], resume_at):
+            resume_at = overdue.pop()  # the default grace reaches to the next fire, so only the last can be inside it
+        run, missed = (overdue[-to_run:], overdue[:-to_run]) if to_run else ([], overdue)
+        if missed:
+            self.dispatcher.record_missed(job, first, missed[-1], 1 + plan.schedule.count(first, missed[-1]), now)
+        for due in run:
+            self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, plan.following(due)), Cause.MISFIRE), now, now)
+        return resume_at
+
+    def redefine(self, job: Job, row: JobRow, next_due: int | None, changed_at: int) -> None:
+        """Put a new definition into force, so that nothing more is sent under the old one."""
+        now = self.clock.now()
+        old = job.plan
+        next_due = self.journal.open(job.app).due.get(job.id, next_due)
+        was_planned = job.planned_at >= changed_at
+        job.define(row)
+        if job.deleted or job.paused_at is not None:
+            self._stop(job, next_due, now)
+        else:
+            # Every due time before `start` has its record or needs none, and none from it on has one.
+            if next_due is None:
+                next_due = (now if was_planned else changed_at) + 1
+            start = min(now + 1, next_due, *self._withdraw(job, now))
+            self.plan(job, job.plan.following(start - 1), now)
+        for fire in (*job.queue, *job.active):
+            if reason := job.stops(fire):
+                self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+        for fire in list(job.active):
+            for run in list(fire.runs):
+                if job.plan is not old and run.phase in (ASSIGNED, LANE):
+                    self.dispatcher.hold(run, None)
+                    run.peer = run.peer if job.plan.broadcast else None
+                    self.dispatcher.place(run, now)
+        self.dispatcher.release(job, now)
+
+    def _withdraw(self, job: Job, now: int) -> list[int]:
+        """Take the job's future fires off the wheel. Returns their due times."""
+        withdrawn = []
+        for fire in list(job.ahead):
+            if fire.cause is Cause.SCHEDULE and fire.due > now:
+                withdrawn.append(fire.due)
+                for run in list(fire.runs):
+                    if run.phase is AHEAD:
+                        self.dispatcher.drop(run)
+        return withdrawn
+
+    def _stop(self, job: Job, next_due: int | None, now: int) -> None:
+        self._withdraw(job, now)
+        for fire in list(job.ahead):
+            if reason := job.stops(fire):
+                self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+        schedule, until = job.plan.schedule, job.stopped_at
+        if schedule and next_due is not None and next_due <= until:  # planning was behind when the job was stopped
+            last = (schedule.latest(next_due, until, 1) or [next_due])[0]
+            self.dispatcher.record_missed(job, next_due, last, 1 + schedule.count(next_due, last), now)
+        self.journal.open(job.app).due[job.id] = None

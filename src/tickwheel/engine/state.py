@@ -1,0 +1,370 @@
+"""What a leader keeps in memory about an app. It is only a cache of rows: recovery throws it away and reads it anew."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+from tickwheel import wire
+from tickwheel.model.apps import APP_SPEC, LinkKind
+from tickwheel.model.jobs import Overlap, OverlapScope, Route, load_spec
+from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.model.values import MILLISECOND
+from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store.ledger import Profile
+
+MIN_GRACE_MS = 5000
+MAX_GRACE_MS = 600_000
+
+_SPILLING = {Route.ROUND_ROBIN, Route.RANDOM, Route.LEAST_FREQUENTLY_USED, Route.LEAST_RECENTLY_USED}
+
+
+class Phase(IntEnum):
+    """Where a run is on its way, in more detail than its stored state."""
+
+    AHEAD = 0
+    """On the wheel."""
+    HELD = 1
+    """Waiting for its turn, its retry delay or an executor."""
+    ASSIGNED = 2
+    """Waiting for the commit that says which executor may have it."""
+    LANE = 3
+    SENDING = 4
+    SENT = 5
+    """The executor has it, or may have."""
+    ENDED = 6
+    DROPPED = 7
+    """Withdrawn before it was due; its row goes."""
+
+
+AHEAD, HELD, ASSIGNED, LANE, SENDING, SENT, ENDED, DROPPED = Phase
+
+
+class Plan:
+    """A job's definition in the form that the hot path needs. Jobs that are defined alike share one."""
+
+    __slots__ = (
+        "broadcast",
+        "exclusive",
+        "grace",
+        "handler",
+        "per_executor",
+        "probes",
+        "schedule",
+        "spec",
+        "spills",
+        "timeout",
+    )
+
+    def __init__(self, text: str, zone: str) -> None:
+        self.spec = spec = load_spec(text)
+        self.schedule = spec.schedule(zone)
+        self.handler = wire.script_handler(spec.script.language) if spec.script else str(spec.handler)
+        self.grace = spec.grace // MILLISECOND if spec.grace else None
+        self.timeout = spec.timeout // MILLISECOND if spec.timeout else 0
+        judged = spec.overlap is not Overlap.ALLOW
+        self.exclusive = judged and spec.overlap_scope is OverlapScope.CLUSTER
+        self.per_executor = judged and spec.overlap_scope is OverlapScope.EXECUTOR
+        self.broadcast = spec.route is Route.BROADCAST
+        self.probes = spec.route in (Route.FAILOVER, Route.BUSYOVER)
+        self.spills = spec.route in _SPILLING
+        """Whether a run may go to another executor when the chosen one is full."""
+
+    def following(self, due: int) -> int | None:
+        return self.schedule.next_after(due) if self.schedule else None
+
+    def grace_for(self, due: int, following: int | None) -> int:
+        if self.grace is not None:
+            return self.grace
+        return MAX_GRACE_MS if following is None else min(max(following - due, MIN_GRACE_MS), MAX_GRACE_MS)
+
+
+plan_for = lru_cache(maxsize=256)(Plan)
+
+
+class Job:
+    __slots__ = (
+        "active", "ahead", "app", "deleted", "free_since", "id", "name", "parked", "paused_at", "plan",
+        "planned_at", "queue", "releasing", "script_updated_at", "stopped_at", "used",
+    )  # fmt: skip
+
+    def __init__(self, app: App, row: JobRow) -> None:
+        self.app = app
+        self.id = row.id
+        self.name = row.name
+        self.ahead: list[Fire] = []
+        self.queue: list[Fire] = []
+        """Due, and waiting for the active ones to end."""
+        self.active: list[Fire] = []
+        self.parked: list[Run] = []
+        """Runs of active fires that wait for a run of another."""
+        self.free_since = 0
+        """When the latest of its sent runs ended."""
+        self.planned_at = 0
+        self.releasing = False
+        self.used = True
+        self.define(row)
+
+    def define(self, row: JobRow) -> None:
+        self.plan = plan_for(row.spec, self.app.zone)
+        self.paused_at = row.paused_at
+        self.deleted = bool(row.tombstone)
+        self.stopped_at = row.paused_at or row.updated_at
+        self.script_updated_at = row.script_updated_at
+
+    def stops(self, fire: Fire) -> Reason | None:
+        """Why nothing more of this fire may be sent. A trigger that came after the pause is not held by it."""
+        if self.deleted:
+            return Reason.DELETED
+        if self.paused_at is not None and (fire.cause is not Cause.TRIGGER or fire.due < self.paused_at):
+            return Reason.PAUSED
+        return None
+
+
+class Fire:
+    __slots__ = (
+        "begun",
+        "cause",
+        "count",
+        "counted",
+        "due",
+        "grace",
+        "job",
+        "key",
+        "last_due",
+        "open",
+        "params",
+        "runs",
+    )
+
+    def __init__(
+        self, job: Job, due: int, grace: int, cause: Cause = Cause.SCHEDULE, key: int = 0, params: str | None = None
+    ) -> None:
+        self.job = job
+        self.due = due
+        self.grace = grace
+        self.cause = cause
+        self.key = key
+        self.params = params
+        self.count = 1
+        self.last_due: int | None = None
+        self.runs: list[Run] = []
+        self.open = 0
+        self.begun = False
+        """Some run of it has been, or may have been, sent."""
+        self.counted = False
+        """It takes a place in the overlap queue, having come while the job was at work."""
+
+
+class Run:
+    __slots__ = (
+        "attempt",
+        "batch",
+        "finished_at",
+        "fire",
+        "id",
+        "message",
+        "peer",
+        "phase",
+        "places",
+        "progress",
+        "ready",
+        "reason",
+        "sent_at",
+        "shard",
+        "started_at",
+        "state",
+        "total",
+        "watch",
+    )  # fmt: skip
+
+    def __init__(self, fire: Fire, ready: int, shard: int = 0, total: int = 1, attempt: int = 1) -> None:
+        self.id = 0
+        """Given when its row is first written."""
+        self.fire = fire
+        self.ready = ready
+        """From when it may start, and so from when its grace counts."""
+        self.shard = shard
+        self.total = total
+        self.attempt = attempt
+        self.phase = AHEAD
+        self.state = State.SCHEDULED
+        self.reason: Reason | None = None
+        """While the run is with an executor, this is set only once it has been told to stop."""
+        self.peer: Peer | None = None
+        self.places: list[str] | tuple[()] = ()
+        self.sent_at: int | None = None
+        self.started_at: int | None = None
+        self.finished_at: int | None = None
+        self.progress: float | None = None
+        self.message: str | None = None
+        self.watch: Watch | None = None
+        self.batch = 0
+        """The app's batch that has, or will have, its latest change."""
+        fire.runs.append(self)
+        fire.open += 1
+
+    def changing(self) -> tuple[Any, ...]:
+        """Its row as `ledger.CHANGING` has it. A held run may prefer an executor, but its row must name none."""
+        executor = None if self.peer is None or self.phase is HELD else self.peer.name
+        return (
+            self.id, self.total, self.state, self.reason, executor, self.ready,
+            self.sent_at, self.started_at, self.finished_at, self.progress, self.message,
+        )  # fmt: skip
+
+    def row(self) -> tuple[Any, ...]:
+        """Its row as `ledger.RunRow` has it."""
+        fire = self.fire
+        return (
+            self.id, fire.job.app.id, fire.job.id, fire.due, fire.key, self.shard, self.attempt,
+            fire.cause, fire.count, fire.last_due, fire.params, *self.changing()[1:],
+        )  # fmt: skip
+
+    @property
+    def occupies(self) -> bool:
+        """Whether it counts for overlap. One that its executor no longer has does not, though a result may yet come."""
+        return self.phase < ENDED and (self.watch is None or not self.watch.absent)
+
+    def watched(self) -> Watch:
+        if self.watch is None:
+            self.watch = Watch()
+        return self.watch
+
+
+@dataclass(slots=True)
+class Watch:
+    """What we know of a sent run whose result is overdue or in doubt. Its times are on the monotonic clock."""
+
+    give_up_at: int | None = None
+    stop_by: int | None = None
+    stop_confirmed: bool = False
+    absent: bool = False
+    in_doubt: bool = False
+    probe_at: int = 0
+    timed_from: int = 0
+    """On the database's clock: when the run ahead of it in an XXL executor's queue ended."""
+
+    @property
+    def awaits_stop(self) -> bool:
+        return self.stop_by is not None and not self.stop_confirmed
+
+
+class Channel(Protocol):
+    """How the engine reaches one executor. The links implement it."""
+
+    def wake(self) -> None:
+        """There are runs to take from the peer's lanes."""
+
+    def stop(self, run: Run) -> None:
+        """Tell the executor to stop a run, for its `reason`."""
+
+    async def is_alive(self) -> bool: ...
+
+    async def is_idle(self, job: Job) -> bool | None:
+        """None when it cannot be asked."""
+
+    def close(self) -> None: ...
+
+
+class Peer:
+    """An executor, with the lanes of runs that wait to go to it."""
+
+    def __init__(self, app: App, name: str, profile: Profile) -> None:
+        self.app = app
+        self.name = name
+        self.profile = profile
+        self.xxl = profile.link is LinkKind.XXL
+        self.channel: Channel | None = None
+        self.usable = False
+        self.expires_at: int | None = None
+        """On the monotonic clock: when it counts as gone, unless it is heard from."""
+        self.lanes: dict[str, deque[Run]] = {}
+        """One for each handler, so that a handler at its limit holds up no other."""
+        self.sent: dict[Run, None] = {}
+        self.used: dict[str, int] = {}
+        self.stopping: dict[int, list[Run]] = {}
+        """Jobs for which an XXL kill is on its way, with the runs that must not get there before it."""
+
+    def offers(self, handler: str) -> bool:
+        if self.profile.handlers is None:
+            return self.app.spec.xxl_scripts or not handler.startswith(wire.script_handler(""))
+        return handler in self.profile.handlers
+
+    def pools_of(self, handler: str) -> list[str] | tuple[()]:
+        return self.profile.handlers.get(handler, ()) if self.profile.handlers else ()
+
+    def room(self, handler: str) -> int:
+        """How many more runs of the handler it can be sent now."""
+        pools, used = self.profile.pools, self.used
+        return min((pools[pool] - used.get(pool, 0) for pool in self.pools_of(handler)), default=1 << 30)
+
+    def is_full(self, handler: str) -> bool:
+        return self.room(handler) <= len(self.lanes.get(handler, ()))
+
+    def runs_of(self, job: Job) -> list[Run]:
+        """The job's runs that it has been sent, oldest fire first."""
+        return [run for fire in job.active for run in fire.runs if run in self.sent]
+
+
+class Outcome(NamedTuple):
+    """A result for a run that is not with that executor as far as we know. `executor` is None for any XXL one."""
+
+    run_id: int
+    executor: str | None
+    state: State
+    started_at: int | None
+    finished_at: int
+    message: str | None
+
+
+@dataclass(slots=True)
+class Changes:
+    """What has happened to an app since its last commit, and what waits for the next."""
+
+    new: list[Run] = field(default_factory=list)
+    changed: list[Run] = field(default_factory=list)
+    assigned: list[Run] = field(default_factory=list)
+    due: dict[int, int | None] = field(default_factory=dict)
+    logs: dict[tuple[int, int], str] = field(default_factory=dict)
+    peers: set[str] = field(default_factory=set)
+    notes: list[int] = field(default_factory=list)
+    mark: int = 0
+    then: list[Callable[[bool], None]] = field(default_factory=list)
+    """Called with whether the commit is known to have happened."""
+
+
+class App:
+    def __init__(self, row: AppRow, epoch: int, mark: int, zone: str) -> None:
+        self.id = row.id
+        self.name = row.name
+        self.epoch = epoch
+        self.mark = mark
+        """Committed: we may have sent what is due up to here."""
+        self.zone = zone
+        self.sending = False
+        """False until its inbox is drained, and again once it is being handed over."""
+        self.leaving = False
+        self.closed = False
+        self.jobs: dict[int, Job] = {}
+        self.runs: dict[int, Run] = {}
+        self.peers: dict[str, Peer] = {}
+        self.unplaced: dict[Run, None] = {}
+        self.candidates: dict[str, list[Peer]] = {}
+        self.rings: dict[str, tuple[list[int], list[Peer]]] = {}
+        self.route_memory: dict[int, Any] = {}
+        self.members_changed = False
+        self.marks_ahead: set[int] = set()
+        self.late: list[Outcome | Callable[[bool], None]] = []
+        """Results to look up in the database, and in order among them the acknowledgements that must not overtake."""
+        self.changes = Changes()
+        self.batch = 1
+        self.committed = 0
+        self.define(row)
+
+    def define(self, row: AppRow) -> None:
+        self.spec = APP_SPEC.validate_json(row.spec)
+        self.xxl_token = row.xxl_token

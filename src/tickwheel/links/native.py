@@ -1,0 +1,207 @@
+"""One connection of a native executor, on the node that leads its app."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tickwheel import wire
+from tickwheel.engine.clock import monotonic_ms
+from tickwheel.engine.core import Engine
+from tickwheel.engine.state import App, Job, Outcome, Peer, Run
+from tickwheel.errors import Invalid
+from tickwheel.model.apps import LinkKind
+from tickwheel.model.runs import Reason, State
+from tickwheel.model.values import excerpt, storable
+from tickwheel.store.ledger import Profile
+
+RUNS_A_FRAME = 1000
+CLOCK_DRIFT = 0.001
+"""How fast an executor's clock may fall behind ours."""
+
+_STATES = {state.value: state for state in State}
+_STOP_REASONS: dict[Reason | None, wire.StopReason] = {Reason.TIMEOUT: "timeout", Reason.REPLACED: "replaced"}
+
+
+@dataclass(frozen=True, slots=True)
+class Socket:
+    send: Callable[[bytes], Awaitable[None]]
+    receive: Callable[[], Awaitable[str | bytes]]
+    """Both raise `Hangup` once the other side is gone."""
+
+
+class Hangup(Exception):
+    pass
+
+
+def check_hello(hello: wire.Hello) -> None:
+    if hello.version != wire.VERSION:
+        raise Invalid(f"the executor speaks version {hello.version} of the protocol and this server {wire.VERSION}")
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", hello.process):
+        raise Invalid(f"process: {excerpt(hello.process)} is not 1 to 64 letters, digits, - and _")
+    names = [hello.name, *hello.handlers, *hello.pools]
+    if len(hello.name) > 190 or not all(name and storable(name) == name for name in names):
+        raise Invalid("the executor's name must have 1 to 190 characters, and no name may be empty or hold a NUL byte")
+    if unknown := {pool for pools in hello.handlers.values() for pool in pools} - hello.pools.keys():
+        raise Invalid(f"handlers: the pool {excerpt(min(unknown))} has no size in `pools`")
+
+
+class NativeChannel:
+    def __init__(self, engine: Engine, app: App, hello: wire.Hello, release: str) -> None:
+        self.engine = engine
+        self.app = app
+        self._work = asyncio.Event()
+        self._closed = asyncio.Event()
+        self._stops: list[tuple[int, wire.StopReason]] = []
+        self._acknowledged = 0
+        self._offset: float | None = None
+        """Our monotonic clock less the executor's, from the report that came fastest."""
+        self._offset_at = 0
+        profile = Profile(
+            link=LinkKind.NATIVE,
+            joined_at=engine.clock.now(),
+            draining=hello.draining,
+            handlers={handler: sorted(set(pools)) for handler, pools in hello.handlers.items()},
+            pools=hello.pools,
+            release=release,
+        )
+        held = set(hello.held) if hello.cluster == engine.cluster_id else set()
+        self.peer: Peer = engine.members.connect(app, f"{hello.name}#{hello.process}", profile, held, self)
+
+    async def serve(self, socket: Socket) -> None:
+        """Until either side hangs up."""
+        welcome = wire.Welcome(version=wire.VERSION, cluster=self.engine.cluster_id, epoch=self.app.epoch)
+        await socket.send(wire.encode(welcome))
+        tasks = [
+            asyncio.create_task(work) for work in (self._send(socket), self._receive(socket), self._until_closed())
+        ]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+            if self._acknowledged:  # so that what the last commit before a handover stored is not sent again
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(socket.send(wire.encode(wire.Orders(acknowledged=self._acknowledged))), 1)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def hung_up(self) -> None:
+        self.close()
+        if self.peer.channel is self and not self.app.closed:
+            self.engine.members.disconnect(self.peer)
+
+    async def _until_closed(self) -> None:
+        await self._closed.wait()
+
+    async def _send(self, socket: Socket) -> None:
+        while True:
+            await self._work.wait()
+            if self._closed.is_set():
+                return
+            runs = self.engine.lanes.take(self.peer, RUNS_A_FRAME)
+            if len(runs) < RUNS_A_FRAME:
+                self._work.clear()
+            if runs or self._stops or self._acknowledged:
+                orders = wire.Orders(
+                    runs=[_order(run) for run in runs], stops=self._stops, acknowledged=self._acknowledged
+                )
+                self._stops, self._acknowledged = [], 0
+                for frame in _frames(orders):
+                    await socket.send(frame)
+                await asyncio.sleep(0)
+
+    async def _receive(self, socket: Socket) -> None:
+        while True:
+            report = wire.decode_from_executor(await socket.receive(), wire.Report)
+            if self._closed.is_set() or self.app.closed:
+                return
+            self._take_in(report)
+
+    def _to_our_clock(self, their_now: int) -> int:
+        """What to add to the executor's times. Transit only ever makes it too large, so the least seen is the best."""
+        mono = monotonic_ms()
+        sample = mono - their_now
+        if self._offset is not None:
+            sample = min(sample, round(self._offset + (mono - self._offset_at) * CLOCK_DRIFT))
+        if sample != self._offset:
+            self._offset, self._offset_at = sample, mono
+        return sample + self.engine.clock.now() - mono
+
+    def _take_in(self, report: wire.Report) -> None:
+        engine, app, peer = self.engine, self.app, self.peer
+        lanes, runs, sent = engine.lanes, app.runs, peer.sent
+        shift, now = self._to_our_clock(report.clock), engine.clock.now()
+        if report.draining or report.leaving:
+            engine.members.drain(peer)
+        for run_id, at in report.started:
+            if (run := runs.get(run_id)) and run in sent:
+                lanes.started(run, min(at + shift, now))
+        for chunk in report.logs:
+            lanes.log(app, chunk.run, chunk.offset, chunk.text)
+        for run_id, fraction in report.progress:
+            if (run := runs.get(run_id)) and run in sent:
+                lanes.progress(run, fraction)
+        for result in report.results:
+            state = _STATES[result.outcome]
+            started = None if result.started is None else min(result.started + shift, now)
+            finished = min(result.finished + shift, now)
+            if (run := runs.get(result.run)) and run in sent:
+                lanes.finished(run, state, started, finished, result.message)
+            else:
+                lanes.late(app, Outcome(result.run, peer.name, state, started, finished, result.message))
+        engine.members.never_got([run for run_id in report.returned if (run := runs.get(run_id)) and run in sent])
+        if report.leaving and app.peers.get(peer.name) is peer:
+            engine.members.never_got(list(sent))
+            engine.members.remove(peer)
+        number = report.number
+        engine.journal.then(app, lambda stored: self._acknowledge(number) if stored else None)
+
+    def _acknowledge(self, number: int) -> None:
+        self._acknowledged = max(self._acknowledged, number)
+        self._work.set()
+
+    def wake(self) -> None:
+        self._work.set()
+
+    def stop(self, run: Run) -> None:
+        if run in self.peer.sent:
+            self._stops.append((run.id, _STOP_REASONS.get(run.reason, "kill")))
+            self._work.set()
+
+    async def is_alive(self) -> bool:
+        return not self._closed.is_set()
+
+    async def is_idle(self, job: Job) -> bool | None:
+        return not self.peer.runs_of(job)
+
+    def close(self) -> None:
+        self._closed.set()
+
+
+def _order(run: Run) -> wire.Order:
+    fire = run.fire
+    job = fire.job
+    plan = job.plan
+    script = plan.spec.script
+    return wire.Order(
+        run.id,
+        job.name,
+        plan.handler,
+        plan.spec.params if fire.params is None else fire.params,
+        fire.due,
+        run.attempt,
+        run.shard,
+        run.total,
+        plan.timeout,
+        None if script is None else wire.Script(script.language, script.source),
+    )
+
+
+def _frames(orders: wire.Orders) -> list[bytes]:
+    frame, half = wire.encode(orders), len(orders.runs) // 2
+    if len(frame) <= wire.MAX_FRAME_BYTES // 4 or not half:
+        return [frame]
+    rest = wire.Orders(runs=orders.runs[half:], stops=orders.stops, acknowledged=orders.acknowledged)
+    return _frames(wire.Orders(runs=orders.runs[:half])) + _frames(rest)

@@ -1,0 +1,166 @@
+"""One node, from its settings to its clean stop."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+import filelock
+import tzlocal
+import uvicorn
+import uvloop
+from pydantic import TypeAdapter
+
+from tickwheel import wire
+from tickwheel.engine.clock import Clock
+from tickwheel.engine.core import Engine
+from tickwheel.errors import Conflict, Invalid
+from tickwheel.links.core import Links
+from tickwheel.model.apps import Address
+from tickwheel.model.documents import validate
+from tickwheel.model.fields import Token
+from tickwheel.schedule import load_zone
+from tickwheel.service.core import Services
+from tickwheel.store import schema
+from tickwheel.store.database import Database
+from tickwheel.web.app import create_app
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    db: str = field(default="sqlite:///tickwheel.db", repr=False)
+    host: str = "127.0.0.1"
+    port: int = 8080
+    zone: str | None = None
+    advertise: str | None = None
+    migrate: bool = True
+    admin_token: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    url: str
+    engine: Engine
+    services: Services
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # the apps are handed over before the server stops listening, so the signals are ours
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except (OSError, OverflowError) as error:
+        raise Invalid(f"cannot listen on {host} port {port}: {error}; choose another --host or --port") from None
+
+
+def _url(host: str, port: int) -> str:
+    if host in ("0.0.0.0", "::", ""):
+        host = socket.gethostname()
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def _sole_use(db: Database) -> Iterator[None]:
+    lock = filelock.FileLock(f"{os.path.realpath(str(db.url.database))}.lock")
+    try:
+        lock.acquire(timeout=1)
+    except filelock.Timeout:
+        raise Conflict(
+            f"another server is using {db}; SQLite serves one node, a cluster needs PostgreSQL or MySQL"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@asynccontextmanager
+async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Node]:
+    zone = load_zone(settings.zone or tzlocal.get_localzone_name() or "UTC").key
+    given = {"TICKWHEEL_ADMIN_TOKEN": settings.admin_token or None}
+    admin_token = validate(TypeAdapter(dict[str, Token | None]), given)["TICKWHEEL_ADMIN_TOKEN"]
+    async with AsyncExitStack() as stack:
+        db = Database(settings.db)
+        if db.dialect.embedded:
+            db.create_file()
+            stack.enter_context(_sole_use(db))
+        stack.push_async_callback(db.close)
+        listener = stack.enter_context(_listen(settings.host, settings.port))
+        url = _url(settings.host, listener.getsockname()[1])
+        advertise = validate(TypeAdapter(dict[str, Address]), {"--advertise": settings.advertise or url})["--advertise"]
+        await schema.prepare(db, migrate=settings.migrate)
+
+        links = Links()
+        stack.push_async_callback(links.close)
+        engine = Engine(db, links, advertise.rstrip("/"), clock)
+        services = Services(engine, links.xxl.read_log)
+        config = uvicorn.Config(
+            create_app(services, links),
+            http="httptools",
+            ws="websockets-sansio",
+            ws_max_size=wire.MAX_FRAME_BYTES,
+            ws_ping_interval=2,
+            ws_ping_timeout=6,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,  # longer than executors and proxies keep theirs, so that they close first
+            timeout_graceful_shutdown=3,
+        )
+        config.load()
+        await engine.join(zone)
+        stack.push_async_callback(engine.stop)
+        if settings.zone and engine.zone != zone:
+            log.warning("zone_kept: the cluster's zone was set to %s at its first start, and stays so", engine.zone)
+        if made_up := await services.access.set_up_admin(admin_token):
+            print(f"The administrator's token, shown this once:\n\n    export TICKWHEEL_TOKEN={made_up}\n", flush=True)
+        engine.start()
+        http = _HttpServer(config)
+        serving = asyncio.create_task(http.serve([listener]))
+        log.info("listening url=%s db=%s node=%s zone=%s", url, db, engine.lease.node_id, engine.zone)
+        try:
+            yield Node(url, engine, services)
+        finally:
+            if not any(loop.done() for loop in engine.loops):
+                await engine.leave()
+            http.should_exit = True
+            await serving
+
+
+async def _serve(settings: Settings) -> None:
+    stopping = asyncio.Event()
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
+    async with running(settings) as node:
+        gc.freeze()
+        stop = asyncio.create_task(stopping.wait())
+        done, _ = await asyncio.wait([stop, *node.engine.loops], return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+        log.info("stopping")
+
+
+def serve(settings: Settings) -> None:
+    """Run a node until SIGINT or SIGTERM."""
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("tickwheel").setLevel(logging.INFO)
+    # A burst allocates hundreds of thousands of objects and few cycles; collecting all along would make runs late.
+    gc.set_threshold(50_000, 20, 50)
+    sys.setswitchinterval(0.001)  # SQLite's thread waits this long for the GIL, several times a commit
+    uvloop.run(_serve(settings))

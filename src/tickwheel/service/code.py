@@ -1,0 +1,119 @@
+"""Jobs that executors declare in their code, kept steady through a rolling deploy.
+
+A *release* is one set of declarations. Among the releases that some executor runs, the one that arrived last decides
+each job. An old executor that restarts during a rollout changes nothing, because its release never left.
+"""
+
+import logging
+import re
+from typing import Any
+
+import msgspec
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Invalid, Unavailable
+from tickwheel.model.documents import DOCUMENT, validate
+from tickwheel.model.jobs import JobEntry, Source, load_spec
+from tickwheel.service.access import Caller, digest
+from tickwheel.service.edits import Edit, Edits
+from tickwheel.store import definitions, ledger
+from tickwheel.store.database import Tx
+from tickwheel.store.definitions import AppRow, Release
+
+log = logging.getLogger(__name__)
+
+_ENTRIES = TypeAdapter(list[JobEntry])
+_BUILT_IN = re.compile("command|http|script:.*")
+
+
+class Declared(msgspec.Struct):
+    jobs: dict[str, dict[str, Any]]
+    handlers: list[str]
+    """Its own, which tell a later version of the same program from another program in the same app."""
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.encode(self, order="sorted").decode()
+
+    @property
+    def digest(self) -> str:
+        return digest(self.text) if self.jobs or self.handlers else ""
+
+
+def declared_by(app: AppRow, jobs: list[dict[str, Any]], handlers: list[str]) -> Declared:
+    entries = validate(DOCUMENT, {"jobs": [{**job, "app": app.name} for job in jobs]}).jobs or []
+    for entry in entries:
+        Caller(app.id).need_right_to(entry)
+    by_name = {entry["name"]: entry for entry in _ENTRIES.dump_python(entries, mode="json", exclude_none=True)}
+    if len(by_name) < len(entries):
+        raise Invalid("jobs: two have the same name; rename one")
+    return Declared(by_name, sorted(name for name in handlers if not _BUILT_IN.fullmatch(name)))
+
+
+class Code:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+
+    async def reconcile(self, app_id: int, arriving: Declared | None = None) -> None:
+        """Call it once an executor's coming or going is stored."""
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
+            before = {release.digest: release for release in await definitions.releases(tx, app_id)}
+            releases = dict(before)
+            if arriving is not None and arriving.digest in running:
+                known = releases.get(arriving.digest)
+                if known is None or known.left_at is not None:
+                    releases[arriving.digest] = Release(app_id, arriving.digest, arriving.text, edit.now, None)
+            for key, release in releases.items():
+                if key not in running and release.left_at is None:
+                    releases[key] = release._replace(left_at=edit.now)
+            if not releases or (releases == before and arriving is None):
+                return
+            for app in await definitions.apps(tx, [app_id]):
+                await _follow(tx, edit, app, releases, redefine=releases != before)
+            if releases != before:
+                edit.releases[app_id] = list(releases.values())
+
+        await self.edits.make(compare)
+
+    async def reconcile_quietly(self, app_id: int) -> None:
+        try:
+            await self.reconcile(app_id)
+        except Unavailable as error:
+            log.warning("declared_jobs_not_updated app_id=%d: %s", app_id, error)
+
+
+async def _follow(tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool) -> None:
+    """Bring the jobs in line and remove the releases that are over. An operator's edit lasts until the next one."""
+    declared = {key: msgspec.json.decode(release.declared, type=Declared) for key, release in releases.items()}
+    live = sorted((release for release in releases.values() if release.left_at is None), key=lambda r: r.arrived_at)
+    wanted = {name: job for release in live for name, job in declared[release.digest].jobs.items()}
+
+    def is_over(gone: Release) -> bool:
+        """Whether a successor runs. Executors that are merely down must not lose their jobs."""
+        handlers = set(declared[gone.digest].handlers)
+        return gone.left_at is not None and (
+            not declared[gone.digest].jobs
+            or any(
+                release.arrived_at >= gone.left_at or handlers.intersection(declared[release.digest].handlers)
+                for release in live
+            )
+        )
+
+    over = [release for release in releases.values() if is_over(release)]
+    for release in over:
+        del releases[release.digest]
+    still_declared = {name for key in releases for name in declared[key].jobs}
+    obsolete = {name for release in over for name in declared[release.digest].jobs} - still_declared
+
+    stored = {job.name: job for job in await definitions.jobs_named(tx, app.id, wanted.keys() | obsolete)}
+    for name in obsolete & stored.keys():
+        if stored[name].source != Source.FILE:
+            edit.delete_job(app.name, stored[name], retire=True)
+    retired = {job.name: job for job in await definitions.retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
+    for entry in _ENTRIES.validate_python(list(wanted.values())):
+        old = stored.get(entry.name)
+        if old is None or (redefine and not load_spec(old.spec).runs_code):
+            old = old or retired.get(entry.name)
+            edit.define_job(app, entry.name, old, entry, None if old else entry.paused, Source.CODE)

@@ -1,0 +1,66 @@
+"""What every service works with: the database, the engine, and the way from one to the other."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from tickwheel.engine.clock import monotonic_ms
+from tickwheel.engine.core import Engine
+from tickwheel.errors import Unavailable
+from tickwheel.store import inbox
+from tickwheel.store.database import Tx
+from tickwheel.store.inbox import Note
+
+CONFIRM_MS = 20_000
+
+
+def new_key() -> int:
+    """A positive number that no other request has."""
+    return secrets.randbits(62) + 1
+
+
+@dataclass(slots=True)
+class Request:
+    """A transaction, and the notes that are to commit with it."""
+
+    tx: Tx
+    notes: list[tuple[int, Note]] = field(default_factory=list)
+
+    def tell(self, app_id: int, note: Note) -> None:
+        self.notes.append((app_id, note))
+
+
+class Context:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.db = engine.db
+        self.now = engine.clock.now
+
+    @asynccontextmanager
+    async def request(self, *, confirm: bool = True, seconds: int = 15) -> AsyncIterator[Request]:
+        """On leaving, the change is stored; with `confirm`, the leaders of the apps told have also put it in force."""
+        key = new_key()
+        async with self.db.write(seconds) as tx:
+            request = Request(tx)
+            yield request
+            await inbox.post(tx, key, request.notes)
+        if request.notes:
+            self.engine.wake(app_id for app_id, _ in request.notes)
+            if confirm:
+                await self._until_applied(key, CONFIRM_MS + 200 * len(request.notes))
+
+    async def _until_applied(self, key: int, patience_ms: int) -> None:
+        began = monotonic_ms()
+        while True:
+            waited = monotonic_ms() - began
+            await asyncio.sleep(min(4 + waited / 4, 100) / 1000)
+            try:
+                async with self.db.read() as tx:
+                    if not await inbox.is_pending(tx, key):
+                        return
+            except Unavailable:
+                pass  # the change is stored, which is what the caller must hear in the end
+            if waited > patience_ms:
+                raise Unavailable("the change is stored and will take effect, but no leader has confirmed it yet")

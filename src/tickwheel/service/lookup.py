@@ -1,0 +1,45 @@
+"""From the names and cursors in a request to rows, or to an error that says what is not there."""
+
+from tickwheel.errors import Invalid, NotFound
+from tickwheel.model.fields import NAME
+from tickwheel.model.values import excerpt
+from tickwheel.service.access import Caller
+from tickwheel.store import definitions
+from tickwheel.store.database import Tx
+from tickwheel.store.definitions import AppRow, JobRow
+
+MAX_ID = 2**63 - 1
+
+
+def is_name(text: str) -> bool:
+    """Checked before a query, because the databases differ on NUL and on trailing spaces."""
+    return NAME.fullmatch(text) is not None
+
+
+async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
+    app = await definitions.app_named(tx, name) if is_name(name) else None
+    caller.need_app(app and app.id, name)
+    if app is None:
+        raise NotFound(f"there is no app {excerpt(name)}; `tickwheel apps list` shows those there are")
+    return app
+
+
+async def find_job(tx: Tx, caller: Caller, app_name: str, name: str) -> JobRow:
+    app = await find_app(tx, caller, app_name)
+    for job in await definitions.jobs_named(tx, app.id, [name] if is_name(name) else []):
+        return job
+    raise NotFound(f"app {app.name} has no job {excerpt(name)}; `tickwheel jobs list` shows those there are")
+
+
+async def app_filter(tx: Tx, caller: Caller, name: str | None) -> int | None:
+    """The one app that a list is limited to, by its filter or by its caller."""
+    return caller.app_id if name is None else (await find_app(tx, caller, name)).id
+
+
+def read_cursor(cursor: str | None, parts: int) -> list[int] | None:
+    if cursor is None or cursor == "":
+        return None
+    numbers = cursor.split("_")
+    if len(numbers) != parts or not all(n.isascii() and n.isdigit() and len(n) <= 18 for n in numbers):
+        raise Invalid(f"cursor: {excerpt(cursor)} is not a next_cursor of this list; leave it out to start again")
+    return [int(number) for number in numbers]

@@ -1,0 +1,1 @@
+"""Tables, migrations and our verbs. Callers never learn which database answers."""

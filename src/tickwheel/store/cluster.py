@@ -1,0 +1,113 @@
+"""Settings, counters, nodes and the lock rows."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import delete, insert, select, update
+
+from tickwheel.store import tables
+from tickwheel.store.database import Tx, chunks
+
+LEASE_MS = 3000
+
+CLUSTER_ID = "cluster_id"
+ZONE = "zone"
+OLDEST_NODE = "oldest_node"
+
+RUN_IDS = "run"
+JOB_IDS = "job"
+APP_IDS = "app"
+DEFINITIONS = "definitions"
+"""Counts changes to apps, jobs and tokens. Its row is the lock that those changes take."""
+
+
+class Node(NamedTuple):
+    id: str
+    address: str
+    version: str
+    schema_revision: str
+    started_at: int
+    seen_at: int
+    clock_offset_ms: int
+    leaving: bool
+
+
+class Leader(NamedTuple):
+    app_id: int
+    node_id: str | None
+    epoch: int
+    mark: int
+
+
+async def settings(tx: Tx) -> dict[str, str]:
+    return {row.name: row.value for row in await tx.all(select(tables.settings))}
+
+
+async def settle(tx: Tx, defaults: Mapping[str, str]) -> dict[str, str]:
+    """Give the settings and counters that have no value yet their first one. Nodes that start together take turns."""
+    await tx.all(select(tables.settings).where(tables.settings.c.name == OLDEST_NODE).with_for_update())
+    found = await settings(tx)
+    await tx.insert(tables.settings, ("name", "value"), [item for item in defaults.items() if item[0] not in found])
+    present = {row.name for row in await tx.all(select(tables.counters))}
+    missing = {RUN_IDS, JOB_IDS, APP_IDS, DEFINITIONS} - present
+    await tx.insert(tables.counters, ("name", "value"), [(name, 0) for name in missing])
+    return {**defaults, **found}
+
+
+async def counter(tx: Tx, name: str) -> int:
+    return int(await tx.scalar(select(tables.counters.c.value).where(tables.counters.c.name == name)))
+
+
+async def take(tx: Tx, name: str, count: int) -> range:
+    """The counter's next values. Its row stays locked until the transaction ends."""
+    if not count:
+        return range(0)
+    row = tables.counters.c
+    await tx.execute(update(tables.counters).where(row.name == name).values(value=row.value + count))
+    last = await counter(tx, name)
+    return range(last - count + 1, last + 1)
+
+
+async def add_node(tx: Tx, node: Node) -> None:
+    await tx.execute(insert(tables.nodes).values(node._asdict()))
+
+
+async def renew_node(tx: Tx, node_id: str, *, now: int, clock_offset_ms: int, leaving: bool) -> bool:
+    """False when the node has been declared dead."""
+    change = update(tables.nodes).where(tables.nodes.c.id == node_id)
+    return bool(
+        (await tx.execute(change.values(seen_at=now, clock_offset_ms=clock_offset_ms, leaving=leaving))).rowcount
+    )
+
+
+async def nodes(tx: Tx) -> list[Node]:
+    return [Node(*row) for row in await tx.all(select(tables.nodes).order_by(tables.nodes.c.id))]
+
+
+async def remove_node(tx: Tx, node_id: str) -> None:
+    await tx.execute(delete(tables.nodes).where(tables.nodes.c.id == node_id))
+
+
+async def declare_dead(tx: Tx, node: Node) -> bool:
+    """Remove a node for good, unless it has renewed its lease since it was read."""
+    await tx.dialect.evict(tx.conn, node.id)
+    row = tables.nodes.c
+    return bool((await tx.execute(delete(tables.nodes).where(row.id == node.id, row.seen_at == node.seen_at))).rowcount)
+
+
+async def leaders(tx: Tx) -> list[Leader]:
+    return [Leader(*row) for row in await tx.many(select(tables.leaders))]
+
+
+async def lock_apps(tx: Tx, app_ids: Iterable[int]) -> list[Leader]:
+    """Lock the apps' rows until the transaction ends. Always in id order, so that two nodes cannot deadlock."""
+    app_id = tables.leaders.c.app_id
+    found = []
+    for ids in chunks(sorted(app_ids)):
+        query = select(tables.leaders).where(app_id.in_(ids)).order_by(app_id).with_for_update()
+        found += [Leader(*row) for row in await tx.all(query)]
+    return found
+
+
+async def save_leaders(tx: Tx, rows: list[Leader]) -> None:
+    await tx.update(tables.leaders, Leader._fields, rows)

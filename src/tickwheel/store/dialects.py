@@ -1,0 +1,268 @@
+"""Everything in which SQLite, PostgreSQL and MySQL differ, each with its reason."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import msgspec
+from sqlalchemy import URL, Column, Double, Select, String, Table, TextClause, event, func, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
+
+Rows = Sequence[Sequence[Any]]
+Columns = tuple[str, ...]
+
+CONNECT_SECONDS = 5
+MAX_STATEMENT_BYTES = 4_000_000  # escaping can double it, and MariaDB takes 16 MB by default
+
+
+class Dialect(ABC):
+    title: ClassVar[str]
+    driver: ClassVar[str]
+    extra: ClassVar[str]
+    embedded: ClassVar[bool] = False
+    now_ms: ClassVar[str]
+    """The database's clock at this moment, not at the transaction's start."""
+
+    def engine(self, url: URL, pool_size: int) -> AsyncEngine:
+        return create_async_engine(
+            url.set(drivername=self.driver),
+            pool_size=pool_size,
+            max_overflow=0,
+            hide_parameters=True,
+            **self._engine_options(url),
+        )
+
+    @abstractmethod
+    def _engine_options(self, url: URL) -> dict[str, Any]: ...
+
+    @abstractmethod
+    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
+        """Start a transaction that the database ends if we fall silent, so that a frozen node holds no lock."""
+
+    async def after_transaction(self, conn: AsyncConnection) -> None:  # noqa: B027
+        """Undo what `begin` set for the session."""
+
+    def abort(self, driver_connection: Any) -> None:  # noqa: B027
+        """Drop a connection at once, without the goodbye that a silent server would never answer."""
+
+    async def evict(self, conn: AsyncConnection, owner: str) -> None:  # noqa: B027
+        """End a dead node's transactions."""
+
+    async def lock_schema(self, conn: AsyncConnection) -> None:  # noqa: B027
+        """Keep other nodes from migrating until this connection closes."""
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return False
+
+    async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
+        """Fetch thousands of rows of numbers and text, in no particular order."""
+        return (await conn.execute(query)).all()
+
+    @abstractmethod
+    def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
+        """A FROM item that unpacks a batch passed as parameters, and an expression for each column."""
+
+    def parameters(self, rows: Rows) -> list[dict[str, Any]]:
+        """A batch as the parameters of as few statements as will hold it."""
+        payload = msgspec.json.encode(rows)
+        if len(payload) > MAX_STATEMENT_BYTES and len(rows) > 1:
+            half = len(rows) // 2
+            return self.parameters(rows[:half]) + self.parameters(rows[half:])
+        return [{"rows": payload.decode()}]
+
+    @cache  # noqa: B019  (there are three dialects, and they live as long as the process)
+    def insert(self, table: Table, names: Columns, overwrite: bool) -> TextClause:
+        source, values = self._source([table.c[name] for name in names])
+        sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values)} FROM {source}"
+        return text(sql + (self._overwrite(table, names) if overwrite else ""))
+
+    def _overwrite(self, table: Table, names: Columns) -> str:
+        keys = [column.name for column in table.primary_key]
+        changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
+        # Without a WHERE, SQLite would read ON as part of a join.
+        return f" WHERE true ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
+
+    @cache  # noqa: B019
+    def update(self, table: Table, names: Columns) -> TextClause:
+        """The first of the names is the key."""
+        source, values = self._source([table.c[name] for name in names])
+        changes = ", ".join(f"{name} = {value}" for name, value in zip(names[1:], values[1:], strict=True))
+        return text(self._update(table.name, changes, source, f"{table.name}.{names[0]} = {values[0]}"))
+
+    def _update(self, table: str, changes: str, source: str, match: str) -> str:
+        return f"UPDATE {table} SET {changes} FROM {source} WHERE {match}"
+
+
+class Sqlite(Dialect):
+    title = "SQLite"
+    driver = "sqlite+aiosqlite"
+    extra = ""
+    embedded = True
+    now_ms = "CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)"
+
+    def engine(self, url: URL, pool_size: int) -> AsyncEngine:
+        engine = super().engine(url, pool_size)
+
+        @event.listens_for(engine.sync_engine, "connect")
+        def configure(connection: Any, _: object) -> None:
+            cursor = connection.cursor()
+            # FULL syncs each commit to disk. Rare checkpoints copy a page that changes often only once.
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=16000", "cache_size=-16000"):
+                cursor.execute(f"PRAGMA {pragma}")
+            cursor.close()
+
+        return engine
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        return {"connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS}}  # we say BEGIN ourselves
+
+    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
+        if write:
+            await conn.exec_driver_sql("BEGIN IMMEDIATE")
+
+    async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
+        # The driver's thread gives up the GIL for each row, and a busy event loop is slow to give it back.
+        packed = await conn.scalar(select(func.json_group_array(func.json_array(*query.subquery().c))))
+        rows: Rows = msgspec.json.decode(packed or "[]")
+        return rows
+
+    def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
+        return "json_each(:rows) AS batch", [f"json_extract(batch.value, '$[{i}]')" for i in range(len(columns))]
+
+
+class Postgres(Dialect):
+    title = "PostgreSQL"
+    driver = "postgresql+asyncpg"
+    extra = "postgres"
+    now_ms = "CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS bigint)"
+
+    _BEGIN = text(
+        "SELECT set_config('idle_in_transaction_session_timeout', :idle, true),"
+        " set_config('application_name', :owner, true), set_config('jit', 'off', true)"
+    )
+
+    def engine(self, url: URL, pool_size: int) -> AsyncEngine:
+        if "sslmode" in url.query:  # libpq's name, which is what people have in their URLs
+            url = url.update_query_dict({"ssl": url.query["sslmode"]}).difference_update_query(["sslmode"])
+        return super().engine(url, pool_size)
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        return {
+            "isolation_level": "READ COMMITTED",
+            # Only unnamed statements, which is what PgBouncer's transaction mode needs.
+            "connect_args": {
+                "timeout": CONNECT_SECONDS,
+                "statement_cache_size": 0,
+                "prepared_statement_cache_size": 0,
+                "prepared_statement_name_func": lambda: "",
+            },
+        }
+
+    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
+        await conn.execute(self._BEGIN, {"idle": f"{idle_seconds}s", "owner": f"tickwheel {owner}"})
+
+    def abort(self, driver_connection: Any) -> None:
+        driver_connection.terminate()
+
+    async def evict(self, conn: AsyncConnection, owner: str) -> None:
+        # The idle limit does not run while a statement is half sent, such as between its parse and its bind.
+        await conn.execute(
+            text(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE application_name = :owner AND usename = current_user"
+            ),
+            {"owner": f"tickwheel {owner}"},
+        )
+
+    async def lock_schema(self, conn: AsyncConnection) -> None:
+        await conn.execute(text("SELECT pg_advisory_xact_lock(hashtext('tickwheel schema'))"))
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) in ("40001", "40P01")
+
+    def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
+        kinds = ["text" if isinstance(column.type, String) else _number_type(column) for column in columns]
+        arrays = ", ".join(f"CAST(:c{i} AS {kind}[])" for i, kind in enumerate(kinds))
+        names = [f"c{i}" for i in range(len(columns))]
+        return f"unnest({arrays}) AS batch({', '.join(names)})", names
+
+    def parameters(self, rows: Rows) -> list[dict[str, Any]]:
+        return [{f"c{i}": values for i, values in enumerate(zip(*rows, strict=True))}]
+
+    def _update(self, table: str, changes: str, source: str, match: str) -> str:
+        # Statistics lag far behind a table of runs. The second test keeps the planner on the primary key.
+        key = match.partition(" = ")[0]
+        return f"{super()._update(table, changes, source, match)} AND {key} = ANY(CAST(:c0 AS bigint[]))"
+
+
+class Mysql(Dialect):
+    title = "MySQL"
+    driver = "mysql+asyncmy"
+    extra = "mysql"
+    now_ms = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000"
+
+    def engine(self, url: URL, pool_size: int) -> AsyncEngine:
+        return super().engine(url.update_query_dict({"charset": "utf8mb4"}), pool_size)
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        return {
+            "isolation_level": "READ COMMITTED",
+            "connect_args": {
+                "connect_timeout": CONNECT_SECONDS,
+                "init_command": "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', wait_timeout = 28800",
+            },
+        }
+
+    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
+        # MySQL has no limit for idle transactions alone, so the session's limit is lowered while one may hold locks.
+        idle = "idle_transaction_timeout" if getattr(conn.dialect, "is_mariadb", False) else "wait_timeout"
+        limits = ["net_read_timeout", "net_write_timeout", *([idle] if write or idle != "wait_timeout" else [])]
+        conn.info["wait_timeout_lowered"] = "wait_timeout" in limits
+        await conn.exec_driver_sql("SET SESSION " + ", ".join(f"{limit} = {idle_seconds}" for limit in limits))
+
+    async def after_transaction(self, conn: AsyncConnection) -> None:
+        if conn.info["wait_timeout_lowered"]:
+            await conn.exec_driver_sql("SET SESSION wait_timeout = 28800")
+
+    def abort(self, driver_connection: Any) -> None:
+        driver_connection.close()
+
+    async def lock_schema(self, conn: AsyncConnection) -> None:
+        await conn.execute(text("SELECT GET_LOCK(CONCAT('tickwheel ', LEFT(DATABASE(), 50)), 86400)"))
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return error.args[:1] == (1213,)
+
+    def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
+        kinds = [_mysql_text(column) if isinstance(column.type, String) else _number_type(column) for column in columns]
+        fields = ", ".join(f"c{i} {kind} PATH '$[{i}]'" for i, kind in enumerate(kinds))
+        return f"JSON_TABLE(:rows, '$[*]' COLUMNS ({fields})) AS batch", [f"c{i}" for i in range(len(columns))]
+
+    def _overwrite(self, table: Table, names: Columns) -> str:
+        changes = (f"{name} = c{i}" for i, name in enumerate(names) if name not in table.primary_key.columns)
+        return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
+
+    def _update(self, table: str, changes: str, source: str, match: str) -> str:
+        return f"UPDATE {source} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {match} SET {changes}"
+
+
+def _number_type(column: Column[Any]) -> str:
+    if isinstance(column.type, Double):
+        return "double precision"
+    return "boolean" if column.type.python_type is bool else "bigint"
+
+
+def _mysql_text(column: Column[Any]) -> str:
+    length = getattr(column.type, "length", None)
+    return f"{f'VARCHAR({length})' if length else 'LONGTEXT'} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+
+
+_POSTGRES, _MYSQL = Postgres(), Mysql()
+DIALECTS: dict[str, Dialect] = {
+    "sqlite": Sqlite(),
+    "postgresql": _POSTGRES,
+    "postgres": _POSTGRES,
+    "mysql": _MYSQL,
+    "mariadb": _MYSQL,
+}

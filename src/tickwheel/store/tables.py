@@ -1,0 +1,160 @@
+"""Today's schema. There are no foreign keys: they would make every run's insert take a lock on its app and job."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table
+
+from tickwheel.store.columns import ID, INSTANT, TABLE_OPTIONS, TEXT, key, name, required
+
+metadata = MetaData()
+
+
+def table(title: str, *parts: Any, **options: Any) -> Table:
+    return Table(f"tw_{title}", metadata, *parts, **TABLE_OPTIONS, **options)
+
+
+settings = table("settings", key("name", name(64)), required("value", TEXT))
+
+counters = table("counters", key("name", name(64)), required("value", BigInteger))
+
+nodes = table(
+    "nodes",
+    key("id", name(32)),
+    required("address", name(255)),
+    required("version", name(32)),
+    required("schema_revision", name(32)),
+    required("started_at", INSTANT),
+    required("seen_at", INSTANT),
+    required("clock_offset_ms", BigInteger),
+    required("leaving", Boolean),
+)
+
+apps = table(
+    "apps",
+    key("id", ID),
+    required("name", name(128)),
+    required("spec", TEXT),
+    Column("xxl_token", name(256)),  # in clear, because we must send it to the executors
+    Index("tw_apps_name", "name", unique=True),
+)
+
+# The lock row. It is apart from the app's definition, so that no edit ever makes the engine wait.
+leaders = table(
+    "leaders",
+    key("app_id", ID),
+    Column("node_id", name(32)),
+    required("epoch", BigInteger),
+    required("mark", INSTANT),
+)
+
+tokens = table(
+    "tokens",
+    key("digest", name(64)),
+    Column("app_id", BigInteger),  # none for the administrator's
+    required("created_at", INSTANT),
+)
+
+jobs = table(
+    "jobs",
+    key("id", ID),
+    required("app_id", BigInteger),
+    required("name", name(128)),
+    required("tombstone", BigInteger),  # 0, or once deleted its own id: the name is free and its runs keep theirs
+    required("retired", Boolean),  # deleted because the code no longer declares it; a rollback brings it back
+    required("spec", TEXT),
+    required("timed", Boolean),
+    required("source", name(16)),
+    required("version", Integer),
+    required("updated_at", INSTANT),
+    required("script_updated_at", INSTANT),
+    Column("paused_at", INSTANT),
+    Index("tw_jobs_name", "app_id", "name", "tombstone", unique=True),
+)
+
+# Definitions that were replaced. The current one is in `jobs` alone.
+job_versions = table(
+    "job_versions",
+    key("job_id", BigInteger),
+    key("version", Integer),
+    required("spec", TEXT),
+    required("saved_at", INSTANT),
+)
+
+# Each job's first due time that has no run yet. Only the leader writes it, and it is narrow because that is often.
+due = table(
+    "due",
+    key("job_id", ID),
+    required("app_id", BigInteger),
+    required("next_due_at", INSTANT),
+    Index("tw_due_next", "app_id", "next_due_at"),
+)
+
+runs = table(
+    "runs",
+    key("id", ID),
+    required("app_id", BigInteger),
+    required("job_id", BigInteger),
+    required("due_at", INSTANT),
+    required("fire_key", BigInteger),  # 0 for a due time of the schedule, else the request's id
+    required("shard_index", Integer),
+    required("attempt", Integer),
+    required("cause", name(16)),
+    required("due_count", BigInteger),
+    Column("last_due_at", INSTANT),
+    Column("params", TEXT),
+    required("shard_total", Integer),
+    required("state", name(16)),
+    Column("reason", name(32)),
+    Column("executor", name(255)),
+    required("ready_at", INSTANT),
+    Column("sent_at", INSTANT),
+    Column("started_at", INSTANT),
+    Column("finished_at", INSTANT),
+    Column("progress", Double),
+    Column("message", TEXT),
+    Index("tw_runs_fire", "job_id", "due_at", "fire_key", "shard_index", "attempt", unique=True),
+    Index("tw_runs_state", "state", "app_id", "id"),
+)
+
+run_logs = table(
+    "run_logs",
+    key("run_id", BigInteger),
+    key("app_id", BigInteger),  # the sender's, so that one app's executor cannot write into another's log
+    key("start", BigInteger),
+    required("content", TEXT),
+)
+
+notes = table(
+    "notes",
+    Column("id", ID, primary_key=True, autoincrement=True),
+    required("app_id", BigInteger),
+    required("request", BigInteger),
+    required("body", TEXT),
+    sqlite_autoincrement=True,
+)
+
+triggers = table(
+    "triggers",
+    key("job_id", BigInteger),
+    key("idempotency_key", name(64)),
+    required("params_digest", name(64)),
+    required("due_at", INSTANT),
+    required("fire_key", BigInteger),
+)
+
+executors = table(
+    "executors",
+    key("app_id", BigInteger),
+    key("name", name(255)),
+    required("profile", TEXT),
+)
+
+# What each version of an app's code declares, while any executor runs it or its jobs are yet to be retired.
+releases = table(
+    "releases",
+    key("app_id", BigInteger),
+    key("digest", name(64)),
+    required("declared", TEXT),
+    required("arrived_at", INSTANT),
+    Column("left_at", INSTANT),
+)

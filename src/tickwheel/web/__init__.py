@@ -1,0 +1,1 @@
+"""The server's HTTP faces. They translate; `service` decides."""

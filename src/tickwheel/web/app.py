@@ -1,0 +1,112 @@
+"""The ASGI application: all the faces put together."""
+
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
+
+from tickwheel import wire
+from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable
+from tickwheel.links.core import NUDGE_PATH, Links
+from tickwheel.links.native import Hangup, Socket
+from tickwheel.links.native_door import RELAYED_HEADER, NativeDoor
+from tickwheel.model.fields import describe
+from tickwheel.model.values import storable
+from tickwheel.service.core import Services
+from tickwheel.web import api
+from tickwheel.web.bodies import LimitBodies
+from tickwheel.web.metrics import registry_for
+from tickwheel.web.xxl import XxlAdmin
+
+
+def create_app(services: Services, links: Links) -> ASGIApp:
+    engine = services.engine
+    registry = registry_for(engine)
+    door = NativeDoor(services, links.http)
+    app = FastAPI(title="Tickwheel", version=version("tickwheel"), openapi_url=None)
+    app.state.services = services
+    app.include_router(api.router)
+
+    @app.exception_handler(TickwheelError)
+    async def explain(request: Request, error: TickwheelError) -> Response:
+        headers = {"WWW-Authenticate": "Bearer"} if isinstance(error, Unauthorized) else None
+        return JSONResponse({"detail": storable(str(error))}, error.status, headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def explain_parameters(request: Request, error: RequestValidationError) -> Response:
+        return await explain(request, Invalid(describe({**each, "loc": each["loc"][1:]} for each in error.errors())))
+
+    @app.exception_handler(ClientDisconnect)
+    async def nobody_listens(request: Request, error: ClientDisconnect) -> Response:
+        return Response(status_code=400)
+
+    @app.get("/healthz", tags=["cluster"])
+    async def health() -> dict[str, str]:
+        """The process is alive. It says nothing about the database."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", tags=["cluster"])
+    async def ready() -> dict[str, str]:
+        """503 unless the node's last heartbeat, less than a lease ago, was committed and it is not stopping."""
+        if engine.lease.leaving:
+            raise Unavailable("this node is stopping")
+        if not engine.lease.is_fresh():
+            raise Unavailable("this node cannot write to the database; its log says why")
+        return {"status": "ready"}
+
+    @app.get("/metrics", tags=["cluster"], response_class=Response)
+    async def metrics(who: api.Who) -> Response:
+        who.need_admin("read the metrics")
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/openapi.json", include_in_schema=False)
+    async def openapi() -> Response:
+        return JSONResponse(_openapi(app))
+
+    @app.post(NUDGE_PATH, include_in_schema=False, status_code=204, response_class=Response)
+    async def nudge() -> None:
+        engine.leadership.alarm.ring()
+
+    @app.websocket(wire.PATH)
+    async def native_link(websocket: WebSocket, app: str) -> None:
+        await websocket.accept()
+        token = websocket.headers.get("Authorization", "").partition(" ")[2].strip()
+        await door.serve(_socket(websocket), app, token, relayed=RELAYED_HEADER in websocket.headers)
+        with suppress(WebSocketDisconnect, RuntimeError):
+            await websocket.close()
+
+    return LimitBodies(XxlAdmin(app, services))
+
+
+def _openapi(app: FastAPI) -> dict[str, Any]:
+    document = app.openapi()
+    schemas = document["components"]["schemas"]
+    for kind, adapter in api.BODY_TYPES.items():
+        schema = adapter.json_schema(ref_template="#/components/schemas/{model}")
+        schemas.update(schema.pop("$defs", {}), **{kind.__name__: schema})
+    schemas.pop("ValidationError", None)
+    schemas["HTTPValidationError"] = {"type": "object", "properties": {"detail": {"type": "string"}}}
+    return document
+
+
+def _socket(websocket: WebSocket) -> Socket:
+    async def send(frame: bytes) -> None:
+        try:
+            await websocket.send_bytes(frame)
+        except (WebSocketDisconnect, RuntimeError):
+            raise Hangup from None
+
+    async def receive() -> str | bytes:
+        message = await websocket.receive()
+        if message["type"] != "websocket.receive":
+            raise Hangup
+        frame: str | bytes = message.get("bytes") or message.get("text") or b""
+        return frame
+
+    return Socket(send, receive)

@@ -1,0 +1,31 @@
+"""Reading a request's body, up to a limit."""
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tickwheel.errors import TooLarge
+
+MAX_BODY_BYTES = 64 * 1024 * 1024
+
+
+class LimitBodies:
+    """Refuses a body that is too long as soon as that is known, which is at once when it states its length."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        stated = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+        received = 0
+
+        async def limited() -> Message:
+            nonlocal received
+            if stated <= MAX_BODY_BYTES:
+                message = await receive()
+                received += len(message.get("body", b""))
+                if received <= MAX_BODY_BYTES:
+                    return message
+            raise TooLarge(f"the body is longer than the limit of {MAX_BODY_BYTES >> 20} MiB; send it in parts")
+
+        return await self.app(scope, limited, send)

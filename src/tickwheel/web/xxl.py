@@ -1,0 +1,90 @@
+"""The three calls that XXL executors make, as a plain ASGI layer: callbacks come thousands of times a second."""
+
+import json
+import logging
+import re
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tickwheel.errors import Invalid, TickwheelError, Unauthorized
+from tickwheel.links.xxl_calls import APP_HEADER, SUCCESS, TOKEN_HEADER
+from tickwheel.service.core import Services
+from tickwheel.service.lookup import MAX_ID
+from tickwheel.service.xxl import WRONG_TOKEN, Result
+
+log = logging.getLogger(__name__)
+
+# Some executors append the path to their configured address as it is, which doubles slashes.
+_PATH = re.compile(r"(?:/+xxl-job-admin)?/+api/+(callback|registry|registryRemove)/*")
+
+
+def _envelope(code: int, message: str | None) -> Response:
+    body = json.dumps({"code": code, "msg": message, "content": None, "data": None})
+    return Response(body, media_type="application/json")
+
+
+_OK = _envelope(SUCCESS, None)
+
+
+class XxlAdmin:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self.app = app
+        self.services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        match = _PATH.fullmatch(scope["path"]) if scope["type"] == "http" else None
+        if match is None:
+            return await self.app(scope, receive, send)
+        try:
+            await self._handle(match[1], Request(scope, receive))
+            response = _OK
+        except TickwheelError as error:
+            response = _envelope(500, str(error))
+        except ClientDisconnect:
+            return None
+        return await response(scope, receive, send)
+
+    async def _handle(self, call: str, request: Request) -> None:
+        if request.method != "POST":
+            raise Invalid("this call takes POST")
+        token = request.headers.get(TOKEN_HEADER, "")
+        if not await self.services.access.xxl_apps(token):
+            raise Unauthorized(WRONG_TOKEN)
+        try:
+            body = json.loads((await request.body()).decode(errors="replace"), strict=False)
+        except (ValueError, RecursionError) as error:
+            raise Invalid(f"the body is not JSON: {error}") from None
+        if call == "callback":
+            items = body.get("callbackList") if isinstance(body, dict) else body
+            if not isinstance(items, list):
+                raise Invalid("a callback is a list of results")
+            return await self.services.xxl.deliver(token, [result for item in items if (result := _result(item))])
+        fields = body if isinstance(body, dict) else {}
+        app, address = fields.get("registryKey"), fields.get("registryValue")
+        if not (isinstance(app, str) and isinstance(address, str) and app and address):
+            raise Invalid("registryKey and registryValue must not be blank")
+        return await self.services.xxl.register(
+            token, app, address, present=call == "registry", sends_app_name=APP_HEADER in request.headers
+        )
+
+
+def _result(item: Any) -> Result | None:
+    """None for an item that names no run. Refusing it would make a Java executor resend its whole batch for ever."""
+    try:
+        run_id, code, message = int(item["logId"]), item.get("handleCode"), item.get("handleMsg")
+        if first_generation := item.get("executeResult"):
+            code, message = code or first_generation.get("code"), message or first_generation.get("msg")
+        code = int(code or 500)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+        log.warning("callback_item_ignored item=%.200r", item)
+        return None
+    if not 0 < run_id <= MAX_ID:
+        return None
+    return (
+        run_id,
+        code if 0 < code < 1000 else 500,
+        message if message is None or isinstance(message, str) else json.dumps(message),
+    )

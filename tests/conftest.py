@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from tests.support.databases import SERVERS
+from tests.support.server import ServerProcess
+
+
+def skip_without(program, what):
+    """Where CI has installed everything, a missing program is a failure."""
+    if not program:
+        (pytest.fail if os.environ.get("TICKWHEEL_TEST_ALL") else pytest.skip)(f"{what} is not installed")
+
+
+def _database_server(kind):
+    skip_without(SERVERS[kind].program(), SERVERS[kind].title)
+    with SERVERS[kind]() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    yield from _database_server("postgresql")
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    yield from _database_server("mysql")
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mysql"])
+def db_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/tickwheel.db"
+    return request.getfixturevalue(request.param).new_database()
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A server process on SQLite, with `url`, the administrator's `token` and a `client`."""
+    with ServerProcess(f"sqlite:///{tmp_path}/tickwheel.db", tmp_path) as process:
+        yield process
+    assert "Traceback" not in process.log(), process.log()
