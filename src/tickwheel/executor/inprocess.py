@@ -109,7 +109,8 @@ class Threads(Runner):
         with self._lock:
             self._waking = True
             if self._idle:
-                return self._idle.pop().release()
+                self._idle.pop().release()
+                return
         try:
             threading.Thread(target=self._work, name="tickwheel-handler", daemon=True).start()
         except RuntimeError as error:
@@ -137,7 +138,8 @@ class Threads(Runner):
             if not bell.acquire(timeout=THREAD_IDLE_SECONDS):
                 with self._lock:
                     if not bell.acquire(blocking=False):
-                        return self._idle.remove(bell)
+                        self._idle.remove(bell)
+                        return
 
     def _run_waiting(self) -> None:
         ledger = self.ledger

@@ -40,11 +40,12 @@ class Programs(Runner):
             try:
                 child = self._children[held] = self._start(held, _arguments(held.order, files))
             except (OSError, ValueError) as error:
-                return self.ledger.ended(held, False, clean_message(f"could not start: {error}"), clock())
+                self.ledger.ended(held, False, clean_message(f"could not start: {error}"), clock())
+                return
             self.ledger.started(held, clock())
             status = await child.wait()
         del self._children[held]
-        return self.ledger.ended(held, status == 0, describe_exit(status) if status else None, clock())
+        self.ledger.ended(held, status == 0, describe_exit(status) if status else None, clock())
 
     def _start(self, held: Held, arguments: list[str]) -> Child:
         def launch(output: int) -> "subprocess.Popen[bytes]":

@@ -1,0 +1,110 @@
+"""Real executors as child processes, and what tests ask about them."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tickwheel.model.documents import DOCUMENT, validate
+from tickwheel.model.runs import OPEN
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent.parent / "examples"
+PATIENCE = 60
+
+
+def until(look, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return found
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Program:
+    def __init__(self, arguments, output, cwd, env):
+        self._output = output
+        clean = {name: value for name, value in os.environ.items() if not name.startswith("TICKWHEEL_")}
+        with output.open("wb") as file:
+            command = [sys.executable, *map(str, arguments)]
+            self.process = subprocess.Popen(command, cwd=cwd, env=clean | env, stdout=file, stderr=file)
+        self.pid = self.process.pid
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def wait_for(self, text):
+        until(lambda: text in self.output or self.process.poll() is not None)
+        assert text in self.output
+        return self
+
+    def wait(self):
+        return self.process.wait(PATIENCE)
+
+    def stop(self):
+        self.process.terminate()
+        return self.wait()
+
+    def family(self):
+        return [child.pid for child in psutil.Process(self.pid).children(recursive=True)]
+
+    def end(self):
+        with suppress(OSError):
+            self.process.kill()
+        self.process.wait()
+        print(self.output[-4000:])
+
+
+class App:
+    """An app of its own on a real server."""
+
+    def __init__(self, server, name, launch):
+        self.client = server.client
+        self.name = name
+        self._launch = launch
+        self.client.apply(validate(DOCUMENT, {"apps": [{"name": name}]}))
+        self.env = {"APP": name, "TICKWHEEL_SERVER": server.url, "TICKWHEEL_TOKEN": self.client.new_token(name)}
+
+    def executor(self, *arguments, **env):
+        """Connected when this returns."""
+        return self._launch("-m", "tickwheel", "executor", *arguments, **self.env | env).wait_for("connected to")
+
+    def define(self, name, **fields):
+        what = {} if "script" in fields else {"handler": name, "overlap": "allow"}
+        self.client.apply(validate(DOCUMENT, {"jobs": [{"app": self.name, "name": name, **what, **fields}]}))
+
+    def trigger(self, name, params=None):
+        return self.client.trigger(self.name, name, params)[0].id
+
+    def start(self, name, params=None, **fields):
+        self.define(name, **fields)
+        return self.trigger(name, params)
+
+    def ended(self, run_id):
+        return until(lambda: (run := self.client.run(run_id)).state not in OPEN and run)
+
+    def run(self, name, params=None, **fields):
+        return self.ended(self.start(name, params, **fields))
+
+    def log(self, run_id):
+        text, offset = "", 0
+        while (page := self.client.log(run_id, offset)).text:
+            text, offset = text + page.text, page.next_offset
+        return text
+
+    def pids(self, run_id):
+        """Those that the handler printed after `pids:`."""
+        line = until(lambda: "\n" in (rest := self.log(run_id).partition("pids:")[2]) and rest.splitlines()[0])
+        return [int(word) for word in line.split()]
