@@ -4,13 +4,15 @@ from contextlib import ExitStack
 import pytest
 
 from tests.executor.harness import HERE, App, Program
-from tickwheel.cli.local import local_server
+from tests.support.server import ServerProcess
 
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    with local_server(f"sqlite:///{tmp_path_factory.mktemp('server')}/tickwheel.db", 0) as server:
+    folder = tmp_path_factory.mktemp("server")
+    with ServerProcess(f"sqlite:///{folder}/tickwheel.db", folder) as server:
         yield server
+    assert "Traceback" not in server.log(), server.log()
 
 
 @pytest.fixture

@@ -3,26 +3,17 @@
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.runs import OPEN
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent.parent / "examples"
-PATIENCE = 60
-
-
-def until(look, seconds=PATIENCE):
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return found
 
 
 def alive(pid):
@@ -45,13 +36,13 @@ class Program:
     def output(self):
         return self._output.read_text()
 
-    def wait_for(self, text):
-        until(lambda: text in self.output or self.process.poll() is not None)
+    def says(self, text):
+        wait_for(lambda: text in self.output or self.process.poll() is not None)
         assert text in self.output
         return self
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(PATIENCE_SECONDS)
 
     def stop(self):
         self.process.terminate()
@@ -79,7 +70,7 @@ class App:
 
     def executor(self, *arguments, **env):
         """Connected when this returns."""
-        return self._launch("-m", "tickwheel", "executor", *arguments, **self.env | env).wait_for("connected to")
+        return self._launch("-m", "tickwheel", "executor", *arguments, **self.env | env).says("connected to")
 
     def define(self, name, **fields):
         what = {} if "script" in fields else {"handler": name, "overlap": "allow"}
@@ -93,7 +84,7 @@ class App:
         return self.trigger(name, params)
 
     def ended(self, run_id):
-        return until(lambda: (run := self.client.run(run_id)).state not in OPEN and run)
+        return wait_for(lambda: (run := self.client.run(run_id)).state not in OPEN and run)
 
     def run(self, name, params=None, **fields):
         return self.ended(self.start(name, params, **fields))
@@ -106,5 +97,5 @@ class App:
 
     def pids(self, run_id):
         """Those that the handler printed after `pids:`."""
-        line = until(lambda: "\n" in (rest := self.log(run_id).partition("pids:")[2]) and rest.splitlines()[0])
+        line = wait_for(lambda: "\n" in (rest := self.log(run_id).partition("pids:")[2]) and rest.splitlines()[0])
         return [int(word) for word in line.split()]

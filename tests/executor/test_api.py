@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pydantic
 import pytest
 
-from tests.executor.harness import until
+from tests.support.waiting import wait_for
 from tickwheel import Executor, Run, testing
 from tickwheel.errors import Invalid
 from tickwheel.executor.allowance import read_allowance
@@ -161,7 +161,7 @@ async def test_embedded_async_handlers_and_hooks_share_the_programs_loop(app):
         loops.append(asyncio.get_running_loop())
 
     async with executor:
-        await asyncio.to_thread(until, lambda: executor.connected)
+        await asyncio.to_thread(wait_for, lambda: executor.connected)
         assert (await asyncio.to_thread(app.run, "note_loop")).state == "succeeded"
     assert loops == [asyncio.get_running_loop()] * 3
     assert not executor.connected

@@ -2,8 +2,8 @@ import os
 import signal
 import socket
 
-from tests.executor.harness import App, alive, until
-from tickwheel.cli.local import local_server
+from tests.executor.harness import App, alive
+from tests.support.waiting import wait_for
 
 
 def test_a_drain_finishes_what_has_begun_and_hands_back_the_rest(app, tmp_path):
@@ -12,11 +12,11 @@ def test_a_drain_finishes_what_has_begun_and_hands_back_the_rest(app, tmp_path):
     for run in running:
         app.pids(run)
     stuck = app.start("gated_async", "gate")
-    until(lambda: app.client.run(stuck).sent_at)
+    app.run("pid")  # sent after it, so the executor has it by now
     family = old.family()
     for pid in (old.pid, *family):  # as systemd does
         os.kill(pid, signal.SIGTERM)
-    old.wait_for("draining")
+    old.says("draining")
     app.executor("sample:executor", "--name", "new")
     app.pids(stuck)
     later = [app.run("pid") for _ in range(3)]
@@ -28,8 +28,8 @@ def test_a_drain_finishes_what_has_begun_and_hands_back_the_rest(app, tmp_path):
     for run in (app.ended(stuck), *later):
         assert (run.state, run.attempt) == ("succeeded", 1) and run.executor.startswith("new")
     begun = (tmp_path / "begun").read_text().split()
-    assert len(begun) == len(set(begun)) == 6
-    until(lambda: [executor.name[:3] for executor in app.client.executors(app.name) if executor.online] == ["new"])
+    assert len(begun) == len(set(begun)) == 7
+    wait_for(lambda: [executor.name[:3] for executor in app.client.executors(app.name) if executor.online] == ["new"])
 
 
 def test_a_run_cut_off_by_the_drain_timeout_fails_and_is_retried(app):
@@ -41,37 +41,46 @@ def test_a_run_cut_off_by_the_drain_timeout_fails_and_is_retried(app):
     ended = app.ended(run)
     assert ended.state == "failed" and "drain timeout" in ended.message
     app.executor("sample:executor")
-    until(lambda: [retry for retry in app.client.runs(app.name, state="running") if retry.attempt == 2])
+    wait_for(lambda: [retry for retry in app.client.runs(app.name, state="running") if retry.attempt == 2])
 
 
-def test_work_goes_on_through_a_server_crash_and_is_delivered_afterwards(launch, tmp_path):
-    database = f"sqlite:///{tmp_path}/tickwheel.db"
-    with local_server(database, 0) as server:
-        app = App(server, "outage", launch)
-        app.executor("sample:executor")
-        ends_meanwhile, outlasts = app.start("talk", "first"), app.start("gated", "second")
-        app.pids(ends_meanwhile), app.pids(outlasts)
-        server.child.process.kill()
+def test_work_goes_on_through_a_server_crash_and_is_delivered_afterwards(server, launch, tmp_path):
+    app = App(server, "outage", launch)
+    app.executor("sample:executor")
+    ends_meanwhile, outlasts = app.start("talk", "first"), app.start("gated", "second")
+    app.pids(ends_meanwhile), app.pids(outlasts)
+    server.kill()
     (tmp_path / "first").touch()
-    with local_server(database, int(server.url.rpartition(":")[2]), server.token) as server:
-        app.client = server.client
-        assert app.ended(ends_meanwhile).state == "succeeded"
-        assert app.log(ends_meanwhile).count("by print") == 1
-        (tmp_path / "second").touch()
-        assert app.ended(outlasts).state == "succeeded"
+    server.start()
+    assert app.ended(ends_meanwhile).state == "succeeded"
+    assert app.log(ends_meanwhile).count("by print") == 1
+    (tmp_path / "second").touch()
+    assert app.ended(outlasts).state == "succeeded"
     assert len((tmp_path / "begun").read_text().split()) == 2
 
 
 def test_routing_knows_each_executors_capacity(app, tmp_path):
+    app.executor("sample:executor", "--name", "small", "--concurrency", "1")
+    app.executor("sample:executor", "--name", "large", "--concurrency", "5")
+    app.define("gated_async")
+    runs = [app.trigger("gated_async", "gate") for _ in range(7)]
+    wait_for(lambda: len(list(app.client.runs(app.name, state="running"))) == 6)
+    assert sorted(app.client.run(run).executor[:5] for run in runs[:6]) == ["large"] * 5 + ["small"]
+    assert app.client.run(runs[6]).state == "waiting"
+    (tmp_path / "gate").touch()
+    assert [app.ended(run).state for run in runs] == ["succeeded"] * 7
+
+
+def test_a_run_that_waits_for_room_goes_to_whichever_executor_has_some_first(app, tmp_path):
     for name in ("one", "two"):
         app.executor("sample:executor", "--name", name)
-    app.define("gated_alone", route="first")
-    runs = [app.trigger("gated_alone", "gate") for _ in range(3)]
-    app.pids(runs[0]), app.pids(runs[1])
-    assert {app.client.run(run).executor[:3] for run in runs[:2]} == {"one", "two"}
-    assert app.client.run(runs[2]).state == "waiting"
+    app.define("gated_alone")
+    for gate in ("never", "gate"):
+        app.pids(app.trigger("gated_alone", gate))
+    waiting = [app.trigger("gated_alone", "gate") for _ in range(2)]
+    assert {app.client.run(run).state for run in waiting} == {"waiting"}
     (tmp_path / "gate").touch()
-    assert [app.ended(run).state for run in runs] == ["succeeded"] * 3
+    assert [app.ended(run).state for run in waiting] == ["succeeded"] * 2
 
 
 def test_a_dead_server_in_the_list_is_passed_over(app):
@@ -98,7 +107,7 @@ def test_the_liveness_check_needs_no_port(app, launch, tmp_path):
     os.utime(file, (0, 0))
     assert check() == 1
     os.kill(executor.pid, signal.SIGCONT)
-    until(lambda: file.stat().st_mtime > 0)
+    wait_for(lambda: file.stat().st_mtime > 0)
     assert check() == 0
     executor.stop()
     assert check() == 1

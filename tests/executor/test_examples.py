@@ -5,7 +5,8 @@ import urllib.request
 
 import pytest
 
-from tests.executor.harness import EXAMPLES, App, alive, until
+from tests.executor.harness import EXAMPLES, App, alive
+from tests.support.waiting import wait_for
 from tickwheel.client import Client
 
 
@@ -14,7 +15,7 @@ def dev(launch, *arguments, **keywords):
 
 
 def client_of(program):
-    program.wait_for("connected to")
+    program.says("connected to")
     return Client(*re.search(r"TICKWHEEL_SERVER=(\S+) TICKWHEEL_TOKEN=(\S+)", program.output).groups())
 
 
@@ -23,7 +24,7 @@ def test_dev_fires_a_first_job_and_leaves_nothing_behind(launch, tmp_path):
     project.mkdir(), temporary.mkdir()
     (project / "jobs.py").write_text((EXAMPLES / "first_job.py").read_text())
     program = dev(launch, "jobs:executor", cwd=project, TMPDIR=str(temporary))
-    program.wait_for("hello from a worker process").wait_for("of greet succeeded: greeted at")
+    program.says("hello from a worker process").says("of greet succeeded: greeted at")
     family = program.family()
     program.process.send_signal(signal.SIGINT)
     assert program.wait() == 0
@@ -36,14 +37,14 @@ def test_dev_makes_a_job_for_each_handler_that_declares_none(launch):
     program = dev(launch, "sample:executor")
     with client_of(program) as client:
         client.trigger("sample", "fail")
-    program.wait_for("of fail failed: ValueError: no such customer")
+    program.says("of fail failed: ValueError: no such customer")
     assert program.stop() == 0
 
 
 def test_the_billing_example(shared_server, launch):
     app = App(shared_server, "billing", launch)
-    launch("-m", "tickwheel", "executor", "billing:executor", cwd=EXAMPLES, **app.env).wait_for("connected to")
-    until(lambda: list(app.client.jobs("billing")))
+    launch("-m", "tickwheel", "executor", "billing:executor", cwd=EXAMPLES, **app.env).says("connected to")
+    wait_for(lambda: list(app.client.jobs("billing")))
     run = app.ended(app.trigger("make_invoices"))
     assert (run.state, run.message, run.progress) == ("succeeded", "10 invoices", 1)
     assert "region cn is done" in app.log(run.id)
@@ -52,13 +53,13 @@ def test_the_billing_example(shared_server, launch):
 def test_the_fastapi_example(shared_server, launch):
     app = App(shared_server, "web", launch)
     program = launch("-m", "uvicorn", "fastapi_app:app", "--port", "0", cwd=EXAMPLES, **app.env)
-    url = re.search(r"running on (\S+)", program.wait_for("Press CTRL+C").output)[1]
+    url = re.search(r"running on (\S+)", program.says("Press CTRL+C").output)[1]
 
     def rates():
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/rates") as response:
             return json.load(response)
 
-    assert "as_of" in until(rates)
+    assert "as_of" in wait_for(rates)
     program.stop()
     assert "Application shutdown complete" in program.output
     assert list(app.client.runs("web", state="succeeded"))
@@ -81,7 +82,7 @@ def site(launch, tmp_path):
 
 def test_the_django_example(launch, site):
     program = dev(launch, "jobs:executor", "--django", "settings", **site)
-    program.wait_for("succeeded: purged 0 sessions").wait_for("succeeded: counted 0 sessions")
+    program.says("succeeded: purged 0 sessions").says("succeeded: counted 0 sessions")
     assert program.stop() == 0
 
 
@@ -89,10 +90,10 @@ def test_the_django_example_inside_the_web_process(shared_server, launch, site):
     app = App(shared_server, "site", launch)
     program = launch("-c", "import wsgi, time; time.sleep(600)", **site, **app.env)
     wanted = {"purged 0 sessions", "counted 0 sessions"}
-    until(lambda: {run.message for run in app.client.runs("site", state="succeeded")} == wanted)
+    wait_for(lambda: {run.message for run in app.client.runs("site", state="succeeded")} == wanted)
     program.process.send_signal(signal.SIGINT)
     program.wait()
-    until(lambda: not any(executor.online for executor in app.client.executors("site")))
+    wait_for(lambda: not any(executor.online for executor in app.client.executors("site")))
 
 
 DJANGO_JOBS = """

@@ -12,7 +12,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
-from tests.executor.harness import PATIENCE, until
+from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from tickwheel import wire
 from tickwheel.executor.link import MAX_REDIAL_SECONDS, redial_delay
 
@@ -20,7 +20,7 @@ from tickwheel.executor.link import MAX_REDIAL_SECONDS, redial_delay
 class Line:
     def __init__(self, socket):
         self.socket = socket
-        self.hello = wire.decode_from_executor(socket.recv(PATIENCE), wire.Hello)
+        self.hello = wire.decode_from_executor(socket.recv(PATIENCE_SECONDS), wire.Hello)
         self.reports = []
 
     def send(self, message):
@@ -35,7 +35,7 @@ class Line:
 
     def read_until(self, wanted, acknowledge=True):
         while not any(map(wanted, self.reports)):
-            self.reports.append(wire.decode_from_executor(self.socket.recv(PATIENCE), wire.Report))
+            self.reports.append(wire.decode_from_executor(self.socket.recv(PATIENCE_SECONDS), wire.Report))
             if acknowledge:
                 self.send(wire.Orders(acknowledged=self.reports[-1].number))
 
@@ -67,7 +67,7 @@ class Stub:
         return self._launch(*command, TICKWHEEL_TOKEN="secret\n", **env)
 
     def accept(self):
-        return Line(self._sockets.get(timeout=PATIENCE))
+        return Line(self._sockets.get(timeout=PATIENCE_SECONDS))
 
 
 @pytest.fixture
@@ -138,7 +138,7 @@ def test_a_blocked_event_loop_costs_neither_the_heartbeat_nor_plain_handlers(stu
     stub.executor()
     line = stub.accept().welcome().order(1, "block_loop", "gate")
     line.started(1)
-    assert line.socket.ping().wait(PATIENCE)
+    assert line.socket.ping().wait(PATIENCE_SECONDS)
     assert line.order(2, "pid").result(2).outcome == "succeeded"
     assert line.order(3, "gated_thread", ".").result(3).outcome == "succeeded"
     (tmp_path / "gate").touch()
@@ -171,7 +171,7 @@ def test_a_drain_during_an_outage_waits_to_deliver(stub):
     line.socket.close()
     waiting = stub.accept()
     executor.process.terminate()
-    executor.wait_for("draining")
+    executor.says("draining")
     waiting.socket.close()
     last = stub.accept()
     assert last.hello.draining
@@ -184,7 +184,7 @@ def test_a_second_ctrl_c_ends_the_drain_and_a_run_that_will_not_stop_gets_no_res
     line = stub.accept().welcome().order(1, "deaf_thread", "never")
     line.started(1)
     executor.process.send_signal(signal.SIGINT)
-    executor.wait_for("draining").process.send_signal(signal.SIGINT)
+    executor.says("draining").process.send_signal(signal.SIGINT)
     with pytest.raises(ConnectionClosed):
         line.read_until(lambda report: report.results or report.leaving)
     executor.wait()
@@ -203,7 +203,7 @@ def test_a_script_that_was_not_allowed_is_refused_whatever_the_server_says(stub,
 def test_a_log_written_while_the_server_is_away_keeps_head_and_tail_and_comes_before_its_result(stub, tmp_path):
     stub.executor()
     stub.accept().welcome().order(1, "flood", "3000").socket.close()
-    until((tmp_path / "flooded").exists)
+    wait_for((tmp_path / "flooded").exists)
     time.sleep(0.1)
     line = stub.accept().welcome()
     line.result(1)
@@ -221,7 +221,7 @@ def test_a_servers_certificate_is_verified(launch, tmp_path):
     tls.load_cert_chain(certificate, key)
     with ExitStack() as stack:
         stub = Stub(stack, launch, tls)
-        stub.executor("--name", "wary").wait_for("CERTIFICATE_VERIFY_FAILED")
+        stub.executor("--name", "wary").says("CERTIFICATE_VERIFY_FAILED")
         stub.executor("--name", "trusting", SSL_CERT_FILE=str(certificate))
         assert stub.accept().hello.name == "trusting"
 

@@ -1,4 +1,4 @@
-from tests.executor.harness import until
+from tests.support.waiting import wait_for
 from tickwheel import wire
 
 
@@ -9,7 +9,7 @@ def test_everything_a_worker_says_is_shipped_in_order_while_it_runs_and_kept(app
     log = app.log(run)
     said = ["by print 中文", "by run.log", "by logging", "by stderr", "by a child", "by a thread", "odd \ufffd\ufffd"]
     assert sorted(said, key=log.index) == said
-    until(lambda: app.client.run(run).progress == 0.25)
+    wait_for(lambda: app.client.run(run).progress == 0.25)
     assert app.client.run(run).state == "running"
     (tmp_path / "gate").touch()
     assert executor.stop() == 0

@@ -3,7 +3,8 @@ import signal
 
 import pytest
 
-from tests.executor.harness import alive, until
+from tests.executor.harness import alive
+from tests.support.waiting import wait_for
 
 QUICK = ("sample:executor", "--stop-grace", "300ms")
 
@@ -45,7 +46,7 @@ def test_a_thread_that_goes_on_is_not_reported_as_stopped(app, tmp_path):
     run = app.start("deaf_thread", "gate")
     app.pids(run)
     app.client.kill(run)
-    until(lambda: (tmp_path / "told").exists() and len((tmp_path / "told").read_text()) > 50)
+    wait_for(lambda: (tmp_path / "told").exists() and len((tmp_path / "told").read_text()) > 50)
     assert app.client.run(run).state == "running"
     (tmp_path / "gate").touch()
     assert app.ended(run).state == "killed"
@@ -68,7 +69,7 @@ def test_no_process_outlives_an_executor_that_is_killed(app):
     script = {"language": "shell", "source": "sleep 600 & echo pids: $$ $!; wait"}
     pids = app.pids(app.start("stubborn", "c")) + app.pids(app.start("script", script=script)) + executor.family()
     os.kill(executor.pid, signal.SIGKILL)
-    until(lambda: not any(map(alive, pids)))
+    wait_for(lambda: not any(map(alive, pids)))
 
 
 def test_many_runs_go_on_at_once_and_idle_workers_retire(app, tmp_path):
@@ -76,11 +77,11 @@ def test_many_runs_go_on_at_once_and_idle_workers_retire(app, tmp_path):
     counts = {"gated": 12, "gated_thread": 30, "gated_async": 200}
     for name, count in counts.items():
         app.start(name, "gate", shards=count)
-    until(lambda: (tmp_path / "begun").exists() and len((tmp_path / "begun").read_text().split()) == 242)
+    wait_for(lambda: (tmp_path / "begun").exists() and len((tmp_path / "begun").read_text().split()) == 242)
     assert len(executor.family()) > 12
     (tmp_path / "gate").touch()
-    until(lambda: len(list(app.client.runs(app.name, state="succeeded"))) == 242)
-    until(lambda: len(executor.family()) == 2)  # one warm worker, and the warden
+    wait_for(lambda: len(list(app.client.runs(app.name, state="succeeded"))) == 242)
+    wait_for(lambda: len(executor.family()) == 2)  # one warm worker, and the warden
 
 
 def test_hooks_run_once_in_each_worker(app, tmp_path):

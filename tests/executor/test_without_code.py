@@ -5,7 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.executor.harness import alive, until
+from tests.executor.harness import alive
+from tests.support.waiting import wait_for
 
 PARAMS = "--a 'b  c' $(echo d); \"é\" *"
 SOURCES = {
@@ -135,5 +136,5 @@ def test_http_failures_are_named_and_nothing_is_sent_twice(app, sites):
     for params, words in cases.items():
         run = app.run("http", params)
         assert run.state == "failed" and words in run.message
-    until(lambda: len(site.seen) >= 3)
+    wait_for(lambda: len(site.seen) >= 3)
     assert [path for _, path, _, _ in site.seen] == ["/broken", "/drop", "/hang"]

@@ -213,6 +213,7 @@ def _serve(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, drain)
+    sys.setswitchinterval(0.001)  # the link waits this long after each system call while a handler computes
     service.start()
     try:
         while not wait([service.ended], timeout=0.25).done:

@@ -76,7 +76,9 @@ class Channel:
 
     @property
     def cancelled(self) -> bool:
-        return self.open and bool(select.select([self.line.socket], [], [], 0)[0])
+        watch = select.poll()  # not `select`, which fails on the high descriptors that a busy executor hands down
+        watch.register(self.line.socket, select.POLLIN)
+        return self.open and bool(watch.poll(0))
 
     def write(self, text: str) -> None:
         if self.open:  # through the same pipe as `print`, which keeps the two in order
