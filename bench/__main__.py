@@ -1,0 +1,146 @@
+"""Measures schedulers where their runs arrive. bench/accounting.py gives the method.
+
+With no scenario: 100 a second to each kind of executor, 4,000 to an XXL one, 10,000 to a native one, then `executor`.
+Databases are made under TMPDIR, which must be on a real disk for a commit to cost what it should.
+"""
+
+import argparse
+import json
+import os
+import platform
+import signal
+import sys
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import aiohttp
+import urllib3
+
+from bench import executor, peers, report
+from bench.contenders import BareLoop, BenchError, Contender, Tickwheel
+from bench.scenarios import MAX_JOBS, SCENARIOS, Row, Settings
+
+DEFAULT_CASES = (("native", 100), ("xxl", 100), ("xxl", 4000), ("native", 10_000))
+PERIODS = [period for period in range(1, 61) if 60 % period == 0]
+TROUBLE = (BenchError, AssertionError, OSError, aiohttp.ClientError, urllib3.exceptions.HTTPError)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    about = [
+        f"  {name} (--rate {each.rate}, --seconds {each.seconds})\n      {each.run.__doc__}"
+        for name, each in SCENARIOS.items()
+    ]
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="\n".join(["scenarios:", *about, "  executor\n      The executor alone.\n", peers.__doc__]),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("scenarios", nargs="*", metavar="SCENARIO")
+    add("--rate", type=_positive, nargs="+", help="runs due each second; several are tried in turn")
+    add("--seconds", type=_positive, help="how long each trial is measured")
+    add("--warm", type=_positive, help="seconds of load before that; default: 4, and 30 for everyone beside a peer")
+    add("--period", type=int, choices=PERIODS, help="seconds between a job's fires; default: 1, and 5 beside XXL-JOB")
+    add("--db", choices=["sqlite", "postgresql", "mysql"], help="ours; default: sqlite, and mysql beside XXL-JOB")
+    add("--link", choices=["native", "xxl", "both", "none"], default="both", help="our executors; none: peers only")
+    add("--repeat", type=_positive, default=1, help="rounds, in each of which the contenders take turns")
+    add("--json", type=Path, metavar="FILE", help="save the results, after every trial")
+    add("--plot", type=Path, nargs="+", metavar="FILE", help="measure nothing; print an SVG of these saved results")
+    add(
+        "--xxl-job",
+        nargs=3,
+        action="append",
+        default=[],
+        metavar=("LABEL", "COMMAND|URL", "SCHEMA|DB_URL"),
+        help="an admin from 2.3 on: its command and schema file, or its URL and its database's mysql:// URL",
+    )
+    add("--ratch-job", nargs=2, action="append", default=[], metavar=("LABEL", "COMMAND|URL"))
+    add("--peer-token", default=Contender.token, metavar="TOKEN", help="the access token of a peer given by URL")
+    return parser
+
+
+def _trials(options: argparse.Namespace) -> Iterator[tuple[str, Contender, Settings]]:
+    db = options.db or ("mysql" if options.xxl_job else "sqlite")
+    links = {"both": ["native", "xxl"], "none": []}.get(options.link, [options.link])
+    others = [
+        *(peers.XxlJob(label, target, options.peer_token, storage) for label, target, storage in options.xxl_job),
+        *(peers.RatchJob(label, target, options.peer_token) for label, target in options.ratch_job),
+    ]
+
+    def settings(name: str, rate: int) -> Settings:
+        return Settings(
+            rate=rate,
+            seconds=options.seconds or SCENARIOS[name].seconds,
+            period=options.period or (5 if options.xxl_job else 1),
+            warm=options.warm or (30 if others else 4),
+            patience=SCENARIOS[name].patience,
+            with_peers=bool(others),
+        )
+
+    if not options.scenarios:
+        for _, (link, rate) in product(range(options.repeat), DEFAULT_CASES):
+            if link in links:
+                yield "steady", Tickwheel(link, db), settings("steady", rate)
+    for name in (name for name in options.scenarios if name in SCENARIOS):
+        contenders = [*(Tickwheel(link, db) for link in links), *others, *[BareLoop()] * (name == "burst")]
+        for _, rate, contender in product(range(options.repeat), options.rate or [SCENARIOS[name].rate], contenders):
+            yield name, contender, settings(name, rate)
+
+
+def _measure(trials: list[tuple[str, Contender, Settings]], saved: Path | None) -> bool:
+    """Whether every trial could be carried out. One that cannot stops no other."""
+    machine = {"system": platform.platform(), "cores": os.cpu_count(), "python": platform.python_version()}
+    rows: list[Row] = []
+    complete = True
+    for number, (name, contender, settings) in enumerate(trials, 1):
+        print(f"[{number}/{len(trials)}] {name}: {contender.label}, {settings.rate:,}", file=sys.stderr)
+        try:
+            rows.extend(SCENARIOS[name].run(contender, settings))
+        except TROUBLE as error:
+            print(f"{name} failed for {contender.label}: {error}", file=sys.stderr)
+            complete = False
+        if saved:
+            saved.write_text(json.dumps({"machine": machine, "rows": rows}, indent=1) + "\n")
+    if rows:
+        print(report.table(rows), report.LEGEND, sep="\n\n", flush=True)
+    return complete
+
+
+def main() -> None:
+    parser = _parser()
+    options = parser.parse_args()
+    if options.plot:
+        try:
+            print(report.plot([row for path in options.plot for row in json.loads(path.read_text())["rows"]]), end="")
+        except (OSError, ValueError, LookupError) as error:
+            parser.error(f"--plot takes files that --json saved: {error}")
+        return
+    if unknown := set(options.scenarios) - {*SCENARIOS, "executor"}:
+        parser.error(f"{', '.join(sorted(unknown))}: no such scenario; choose from {', '.join(SCENARIOS)}, executor")
+    if not options.scenarios and (options.rate or options.xxl_job or options.ratch_job):
+        options.scenarios = ["steady"]
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
+    trials = list(_trials(options))
+    for name, _, settings in trials:
+        if name == "overload" and settings.seconds > 60:
+            parser.error("--seconds: an overload lasts at most 60")
+        if name != "burst" and settings.rate * settings.period > MAX_JOBS:
+            parser.error(f"--rate times --period is the number of jobs, and at most {MAX_JOBS:,}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
+    complete = _measure(trials, options.json)
+    if not options.scenarios or "executor" in options.scenarios:
+        executor.main()
+    sys.exit(0 if complete else 1)
+
+
+if __name__ == "__main__":
+    main()
