@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 SETTLE_MS = 2000
 """How long a node must have been seen before it is given apps."""
+HEARD_MS = 1000
 FINISH_SENDS_MS = 400
 
 
@@ -32,6 +33,7 @@ class Leadership:
         """Where the leaders of other nodes' apps are, as last read."""
         self._others: list[Node] = []
         self._first_seen: dict[str, int] = {}
+        self._heard_at: dict[str, int] = {}
         self._dead_at: dict[str, tuple[int, int]] = {}
         self._has_looked = False
         self._turn = asyncio.Lock()
@@ -68,7 +70,7 @@ class Leadership:
                 return
             free = [row for row in leaders if row.node_id not in address_of and row.app_id not in engine.apps]
             if free:
-                await self._claim(free)
+                await self._claim(free, self._heirs(free, leaders))
             else:
                 await self._share(leaders)
 
@@ -80,6 +82,7 @@ class Leadership:
         mono = monotonic_ms()
         known, self._dead_at = self._dead_at, {}
         self._first_seen = {node.id: self._first_seen.get(node.id, mono) for node in others}
+        self._heard_at = {node.id: self._heard_at.get(node.id, mono) for node in others}
         just_started, self._has_looked = not self._has_looked, True
         survivors = []
         for node in others:
@@ -87,6 +90,7 @@ class Leadership:
             if seen_at != node.seen_at:
                 # A node that starts has watched nobody yet, and goes by the stored time so as not to wait in vain.
                 age = min(max(self.engine.clock.now() - node.seen_at, 0), LEASE_MS) if just_started else 0
+                self._heard_at[node.id] = mono - age
                 dead_at = mono + LEASE_MS - age
             elif self.lease.unbroken_since > self._first_seen[node.id]:
                 dead_at = max(dead_at, self.lease.unbroken_since + LEASE_MS // 2)
@@ -100,17 +104,55 @@ class Leadership:
             survivors.append(node)
         return survivors
 
-    async def _claim(self, free: list[Leader]) -> None:
+    def _settled(self) -> list[Node]:
+        """The other nodes that can be given apps: known for a while, and heard from a moment ago."""
+        mono = monotonic_ms()
+        return [
+            node
+            for node in self._others
+            if mono - self._first_seen[node.id] >= SETTLE_MS
+            and self._heard_at[node.id] >= mono - HEARD_MS
+            and not node.leaving
+        ]
+
+    def _heirs(self, free: list[Leader], leaders: list[Leader]) -> dict[int, Node]:
+        """The free apps that go straight to other nodes. Sharing them out later would interrupt them a second time."""
+        me, others = self.lease.node_id, self._settled()
+        load = Counter(row.node_id for row in leaders)
+        heirs = {}
+        for row in free:
+            if row.node_id != me:
+                heir = min(others, key=lambda node: load[node.id], default=None)
+                if heir is None or load[heir.id] >= load[me]:
+                    load[me] += 1
+                else:
+                    heirs[row.app_id] = heir
+                    load[heir.id] += 1
+        return heirs
+
+    async def _claim(self, free: list[Leader], heirs: dict[int, Node]) -> None:
         engine, me = self.engine, self.lease.node_id
         seen = {row.app_id: (row.node_id, row.epoch) for row in free}
         async with self.db.engine_write() as tx:
             # An epoch is also a time, so that it still rises after the database is restored from a backup.
-            claims = [
-                row._replace(node_id=me, epoch=max(row.epoch + 1, engine.clock.now()))
+            rows = [
+                row._replace(
+                    node_id=heirs[row.app_id].id if row.app_id in heirs else me,
+                    epoch=max(row.epoch + 1, engine.clock.now()),
+                )
                 for row in await cluster.lock_apps(tx, seen)
                 if (row.node_id, row.epoch) == seen[row.app_id]
             ]
-            await cluster.save_leaders(tx, claims)
+            await cluster.save_leaders(tx, rows)
+        for row in rows:
+            if heir := heirs.get(row.app_id):
+                self.addresses[row.app_id] = heir.address
+                engine.nudge_node(heir.address)
+        claims = [row for row in rows if row.node_id == me]
+        if len(rows) < len(free):
+            self.alarm.ring()  # another node was quicker, and may have left some to this one
+        if not claims:
+            return
         async with self.db.engine_read(seconds=30) as tx:
             stored = await recovery.read(tx, claims, engine.zone)
         if self.lease.node_id == me:
@@ -118,8 +160,7 @@ class Leadership:
                 engine.adopt(each)
 
     async def _share(self, leaders: list[Leader]) -> None:
-        settled = [node for node in self._others if monotonic_ms() - self._first_seen[node.id] >= SETTLE_MS]
-        await self._give(settled, Counter(row.node_id for row in leaders), keep_a_share=True)
+        await self._give(self._settled(), Counter(row.node_id for row in leaders), keep_a_share=True)
 
     async def leave(self) -> None:
         """Hand every app to the other nodes, or with none there leave each for whoever comes next."""
@@ -128,7 +169,9 @@ class Leadership:
         await self.pass_once()
         async with self._turn:
             load = Counter(node.id for node in self._others for at in self.addresses.values() if at == node.address)
-            await self._give(self._others, Counter[str | None](load), keep_a_share=False)
+            # An app that is left to nobody is claimed at once; one left to a silent node would wait out its lease.
+            heard = [node for node in self._others if self._heard_at[node.id] >= monotonic_ms() - HEARD_MS]
+            await self._give(heard, Counter[str | None](load), keep_a_share=False)
 
     async def _give(self, nodes: list[Node], load: Counter[str | None], *, keep_a_share: bool) -> None:
         takers = [node for node in nodes if not node.leaving]

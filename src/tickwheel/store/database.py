@@ -1,7 +1,9 @@
 """Connections and transactions. Every transaction has a deadline, and every failure becomes one of our errors."""
 
 import asyncio
+import logging
 import os
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -14,6 +16,9 @@ from tickwheel.errors import Invalid, Unavailable
 from tickwheel.store.dialects import DIALECTS, Columns, Dialect, Rows
 
 T = TypeVar("T")
+
+# The pool prints a traceback for each broken connection that it throws away; the transaction's own error says it all.
+logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
 
 
 class Deadlock(Unavailable):
@@ -82,13 +87,15 @@ class Tx:
 class Database:
     def __init__(self, url: str) -> None:
         try:
-            self.url = make_url(url.strip())
+            self.url = make_url(re.sub("@(?=[^/?]*@)", "%40", url.strip()))  # all but the last are the password's
             self.dialect = DIALECTS[self.url.get_backend_name()]
         except (ArgumentError, KeyError, ValueError):
             raise Invalid(
                 "the database URL is not one of sqlite:///FILE, postgresql://USER:PASSWORD@HOST/NAME"
                 " and mysql://USER:PASSWORD@HOST/NAME"
             ) from None
+        if not self.dialect.embedded and "@" in f"{self.url.database}{''.join(self.url.query)}":
+            raise Invalid("the database URL has an @ after its host; write one that is in the password as %40")
         if not self.url.database or self.url.database == ":memory:":
             raise Invalid(f"the database URL {self} must end in the name of a database or file")
         self.owner = ""
@@ -160,7 +167,7 @@ class Database:
             async with asyncio.timeout(limit):
                 try:
                     for last_try in (False, True):
-                        conn = await pool.connect()
+                        conn = await self._connect(pool)
                         driver = (await conn.get_raw_connection()).driver_connection
                         try:
                             await self.dialect.begin(conn, write=write, idle_seconds=idle_seconds, owner=self.owner)
@@ -188,6 +195,13 @@ class Database:
             raise
         finally:
             watchdog.cancel()
+
+    async def _connect(self, pool: AsyncEngine) -> AsyncConnection:
+        try:
+            return await pool.connect()
+        except (RuntimeError, TypeError, ValueError, EOFError) as error:
+            # What drivers raise for a connection that is reset as it opens, or for an option that they do not know.
+            raise self._translate(error) from error
 
     def _translate(self, error: Exception) -> Unavailable:
         cause = getattr(error, "orig", None) or error

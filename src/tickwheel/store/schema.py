@@ -55,8 +55,20 @@ async def _first_contact(db: Database) -> str | None:
         async with db.read() as tx:
             return await _current(tx)
     except Unavailable as error:
-        advice = "the file and its folder" if db.dialect.embedded else "that it runs, and the URL's every part"
-        raise Unavailable(f"{error}; check {advice} (--db or TICKWHEEL_DB)") from None
+        advice = "check the file and its folder" if db.dialect.embedded else _advice(error.__cause__)
+        raise Unavailable(f"{error}; {advice} (--db or TICKWHEEL_DB)") from None
+
+
+def _advice(error: BaseException | None) -> str:
+    cause = getattr(error, "orig", error)
+    if isinstance(cause, TypeError):
+        return "remove that option from the URL"
+    codes = {str(getattr(cause, "sqlstate", None)), *map(str, getattr(cause, "args", ())[:1])}  # PostgreSQL's, MySQL's
+    if codes & {"28P01", "28000", "1044", "1045", "1698"}:
+        return "check the user and password in the URL, and the user's rights"
+    if codes & {"3D000", "1049"}:
+        return "create the database, or correct its name in the URL"
+    return "check that it is running, and the host and port in the URL"
 
 
 def check_usable(oldest_node: str) -> None:
