@@ -70,8 +70,13 @@ class DatabaseServer:
         self._numbers = itertools.count()
 
     def __enter__(self):
-        self._run(self.init_command()).check_returncode()
-        self.start()
+        try:
+            done = self._run(self.init_command())
+            assert done.returncode == 0, (done.stdout + done.stderr).decode()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_):
@@ -150,6 +155,15 @@ class Postgres(DatabaseServer):
     def _help(self):
         return self._run([self.program(), "--help"]).stdout.decode()
 
+    def new_user(self, database, password):
+        """The database's owner, who unlike the administrator must give a password."""
+        name = f"owner_of_{database}"
+        rules = self.folder / "data/pg_hba.conf"
+        rules.write_text(f"host all {name} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
+        create = f"CREATE ROLE {name} LOGIN PASSWORD '{password}'"
+        sql(self.url(database), create, f"ALTER DATABASE {database} OWNER TO {name}", "SELECT pg_reload_conf()")
+        return name
+
     def command(self):
         server = Path(self.program()).resolve().with_name("postgres")
         options = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "timezone=Asia/Kathmandu"]
@@ -182,6 +196,16 @@ class Mysql(DatabaseServer):
                 "--skip-test-db",
             ]
         return [self.program(), *common, "--initialize-insecure"]
+
+    def new_user(self, database, password):
+        name = f"owner_of_{database}"
+        account = f"{name}@'127.0.0.1'"
+        sql(
+            self.url(database),
+            f"CREATE USER {account} IDENTIFIED BY '{password}'",
+            f"GRANT ALL ON {database}.* TO {account}",
+        )
+        return name
 
     def command(self):
         return [

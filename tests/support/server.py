@@ -14,25 +14,30 @@ ADMIN_TOKEN = "the-admin-token-of-the-tests"
 
 
 class ServerProcess:
-    def __init__(self, db_url, folder, *arguments, env=None):
+    def __init__(self, db_url, folder, *arguments, env=None, program=("-m", "tickwheel")):
         self.db_url = db_url
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.token = ADMIN_TOKEN
         self.client = Client(self.url, self.token)
         self.log_path = folder / f"server-{self.port}.log"
+        self.program = program
         self.arguments = arguments
         self.env = {**os.environ, "TICKWHEEL_ADMIN_TOKEN": self.token, **(env or {})}
         self.process = None
 
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
 
     def __exit__(self, *_):
         self.kill()
 
     def start(self, wait=True):
-        command = [sys.executable, "-m", "tickwheel", "server", "--db", self.db_url, "--port", str(self.port)]
+        command = [sys.executable, *self.program, "server", "--db", self.db_url, "--port", str(self.port)]
         with open(self.log_path, "ab") as log:
             self.process = subprocess.Popen(
                 [*command, "--zone", "UTC", *self.arguments], env=self.env, stdout=log, stderr=log

@@ -1,0 +1,57 @@
+"""What executors write down: a file for each process, so that what was written outlives any kill."""
+
+import json
+import os
+import time
+from typing import NamedTuple
+
+
+class Start(NamedTuple):
+    executor: str
+    at: int
+    """This machine's true clock, in milliseconds."""
+    run: int
+    due: int
+    shard: int
+    total: int
+    attempt: int
+    params: str
+
+    @property
+    def job(self):
+        """Every job's params begin with its name, which an XXL executor is not told otherwise."""
+        return self.params.split()[0]
+
+
+def wall_ms():
+    return time.time_ns() // 1_000_000
+
+
+def work_seconds(params):
+    return 0.9 if "/slow" in params else 3600 if "/endless" in params else 0
+
+
+def write(kind, *values):
+    with open(os.environ["RECORD"], "a") as file:
+        file.write(json.dumps([kind, wall_ms(), *values]) + "\n")
+
+
+class Record:
+    def __init__(self, folder):
+        self.folder = folder
+        self.starts = []
+        self.acknowledged_results = set()
+        self._offsets = {}
+
+    def read(self):
+        for path in self.folder.glob("*.record"):
+            with open(path, "rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                whole_lines = file.read().rpartition(b"\n")[0].splitlines(keepends=False)
+            self._offsets[path] = self._offsets.get(path, 0) + sum(len(line) + 1 for line in whole_lines)
+            for kind, at, *values in map(json.loads, whole_lines):
+                if kind == "start":
+                    self.starts.append(Start(path.stem, at, *values))
+                else:
+                    self.acknowledged_results.update(values)
+        return self

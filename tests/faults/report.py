@@ -1,0 +1,78 @@
+"""A campaign's figures."""
+
+from collections import Counter
+from statistics import median
+
+from tests.faults.executors import is_native
+from tests.faults.judge import PROMISES
+
+RESUME_TARGET_MS = 4000
+DELAY_TARGET_MS = 1000
+
+
+def _spread(values, unit=""):
+    return f"median {median(values):g}{unit}, most {max(values)}{unit} (of {len(values)})" if values else "not measured"
+
+
+def _against(values, target):
+    return f"{_spread(values, ' ms')}; {sum(value > target for value in values)} over the target of {target} ms"
+
+
+def _resume_ms(rig, kill):
+    """Until the last of the node's apps started a run that came due after the kill."""
+    since = rig.clock.at(kill.began) + 20
+    later = [start for start in rig.record.starts if start.due > since]
+    return max(min(s.at for s in later if s.job.startswith(f"{app}/")) for app in kill.apps) - kill.began
+
+
+def report(rig, verdict):
+    clock, starts = rig.clock, rig.record.starts
+
+    def not_run(event, before_ms=0):
+        first, last = clock.at(event.began) - before_ms, clock.at(event.ended)
+        return [(job, run) for job, due, run in verdict.not_run if first <= due <= last]
+
+    def timed(kind):
+        return [event for event in rig.events if event.kind == kind and event.undisturbed]
+
+    kills, rolls = timed("kill_leader"), timed("rolling_restart")
+    in_doubt = [
+        sum(not is_native(job) and run.executor is not None for job, run in not_run(kill, 1000))
+        for kill in kills
+        if not all(map(is_native, kill.apps))
+    ]
+    delays = [
+        max(clock.at(s.at) - s.due for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
+        for roll in rolls
+    ]
+    reasons = Counter(
+        f"{'native' if is_native(job) else 'XXL'}, {run.state}, {run.reason or 'in doubt'}"
+        for job, _, run in verdict.not_run
+    )
+    rows = [
+        ("faults", len(rig.events)),
+        *_indented(Counter(event.kind for event in rig.events)),
+        ("runs started", len(starts)),
+        ("not started, with the reason on record", len(verdict.not_run)),
+        *_indented(reasons),
+        ("acknowledged writes", len(rig.users.writes) + len(rig.record.acknowledged_results)),
+        *_indented(
+            Counter(write.kind for write in rig.users.writes)
+            | Counter({"XXL result": len(rig.record.acknowledged_results)})
+        ),
+        *((title, len(verdict.broken.get(promise, ()))) for promise, title in PROMISES.items()),
+        ("kill -9: firing resumed after", _against([_resume_ms(rig, kill) for kill in kills], RESUME_TARGET_MS)),
+        ("kill -9: native runs not started", sum(is_native(job) for kill in kills for job, _ in not_run(kill, 1000))),
+        ("kill -9: XXL runs left in doubt", f"{_spread(in_doubt)}: {in_doubt}"),
+        ("rolling restart: worst delay", _against(delays, DELAY_TARGET_MS)),
+        ("rolling restart: runs not started", sum(len(not_run(roll)) for roll in rolls)),
+    ]
+    return "\n".join([*(f"{title:56}{value}" for title, value in rows), *evidence(verdict)])
+
+
+def evidence(verdict):
+    return [f"{PROMISES[promise]}: {case}" for promise, cases in verdict.broken.items() for case in cases[:8]]
+
+
+def _indented(counts):
+    return [(f"    {name}", count) for name, count in sorted(counts.items())]

@@ -1,0 +1,44 @@
+"""`python -m tests.faults.sabotage NAME server ...` runs a node that breaks a rule, to show that the suite notices."""
+
+import asyncio
+import sys
+
+
+def send_without_raising_the_mark():
+    from tickwheel.engine.dispatcher import Dispatcher
+
+    def raise_it_in_memory_only(self, app, mark):
+        app.marks_ahead.discard(mark)
+        app.mark = max(app.mark, mark)
+
+    Dispatcher._raise_mark = raise_it_in_memory_only
+
+
+def acknowledge_before_committing():
+    from tickwheel.service.jobs import Jobs
+    from tickwheel.service.xxl import XxlExecutors
+
+    pending = set()
+
+    def write_behind(method):
+        async def later(*arguments):
+            await asyncio.sleep(2)
+            await method(*arguments)
+
+        async def answer_at_once(*arguments):
+            pending.add(asyncio.create_task(later(*arguments)))
+            return []
+
+        return answer_at_once
+
+    Jobs.trigger = write_behind(Jobs.trigger)
+    XxlExecutors.deliver = write_behind(XxlExecutors.deliver)
+
+
+SABOTAGES = {"mark": send_without_raising_the_mark, "acknowledge": acknowledge_before_committing}
+
+if __name__ == "__main__":
+    from tickwheel.cli import main
+
+    SABOTAGES[sys.argv[1]]()
+    main(sys.argv[2:])
