@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.databases import SERVERS
 from tests.support.server import ServerProcess
+from tests.support.world import World
 
 
 def skip_without(program, what):
@@ -42,3 +43,19 @@ def server(tmp_path):
     with ServerProcess(f"sqlite:///{tmp_path}/tickwheel.db", tmp_path) as process:
         yield process
     assert "Traceback" not in process.log(), process.log()
+
+
+@pytest.fixture
+async def world(db_url, caplog):
+    """A node in this process with a driven clock, on each kind of database."""
+    async with World(db_url) as started:
+        yield started
+    faults = [record for record in caplog.get_records("call") if record.levelname in ("ERROR", "CRITICAL")]
+    assert not faults
+
+
+@pytest.fixture
+async def sqlite_world(tmp_path):
+    """The same on SQLite alone, for what does not depend on the database."""
+    async with World(f"sqlite:///{tmp_path}/tickwheel.db") as started:
+        yield started

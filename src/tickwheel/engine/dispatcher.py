@@ -37,6 +37,7 @@ MARK_STEP_MS = 50
 FIRES_A_TURN = 500
 """After so many the event loop gets a turn, so that the first of a burst leave while the rest are still being fired."""
 MAX_RETRY_DELAY_MS = 3_600_000
+ON_TIME_MS = 1000
 STOP_SECONDS = 15
 """How long an executor has to confirm that it stopped a run."""
 SHARD_PATIENCE_MARGIN_MS = 1500
@@ -161,7 +162,8 @@ class Dispatcher:
                 return self.end_unsent(fire, State.SKIPPED, Reason.OVERLAP)
             if spec.overlap is Overlap.QUEUE:
                 # Fires that piled up while the scheduler or the executors were away are bounded by their grace instead.
-                fire.counted = any(_is_at_work(earlier) for earlier in job.active)
+                on_time = self.clock.now() - fire.runs[0].ready <= ON_TIME_MS
+                fire.counted = on_time and any(_is_at_work(earlier) for earlier in job.active)
                 if fire.counted and sum(queued.counted for queued in job.queue) >= spec.queue_limit:
                     return self.end_unsent(fire, State.SKIPPED, Reason.QUEUE_FULL)
         earlier = [*job.queue, *job.active] if spec.overlap is Overlap.REPLACE else []

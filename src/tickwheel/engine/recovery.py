@@ -84,7 +84,6 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
             if all(run.phase is AHEAD for run in fire.runs):
                 ahead.append(fire)
             elif not fire.begun and all(run.reason is Reason.OVERLAP for run in fire.runs):
-                fire.counted = True
                 job.queue.append(fire)
             else:
                 job.active.append(fire)
@@ -102,6 +101,9 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
     members.follow_addresses(app)
     for peer in app.peers.values():
         for run in peer.sent:
+            if run.state is State.SCHEDULED:
+                run.state = State.WAITING
+                dispatcher.journal.touch(app, run)
             if run.reason is not None and peer.xxl:
                 dispatcher.tell_to_stop(run)
 

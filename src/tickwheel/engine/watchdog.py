@@ -29,7 +29,8 @@ class Watchdog:
         for peer in list(app.peers.values()):
             if peer.expires_at is not None and mono > peer.expires_at:
                 (self.members.deregister if peer.xxl else self.members.remove)(peer)
-                continue
+                if peer.name not in app.peers:
+                    continue
             if peer.lanes:
                 self._check_lanes(peer, now)
             if peer.sent:
@@ -86,7 +87,8 @@ class Watchdog:
             timeout = job.plan.timeout
             if timeout and run.reason is None and now > since + timeout + TIMEOUT_SLACK_MS and _is_its_turn(run, peer):
                 self.dispatcher.stop(run, Reason.TIMEOUT)
-            if peer.xxl and (mono >= watch.probe_at if watch else now > since + FIRST_PROBE_MS):
+            suspect = now > since + FIRST_PROBE_MS or peer.profile.draining or (watch is not None and watch.in_doubt)
+            if peer.xxl and suspect and (watch is None or mono >= watch.probe_at):
                 run.watched().probe_at = mono + PROBE_EVERY_MS
                 to_probe.setdefault(job, []).append(run)
         if to_probe:

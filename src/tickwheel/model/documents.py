@@ -4,12 +4,12 @@ import dataclasses
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import AwareDatetime, Field, TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
 from tickwheel.model.apps import AppEntry
-from tickwheel.model.fields import STRICT, Params, Zone, describe
+from tickwheel.model.fields import STRICT, Instant, Params, Zone, describe
 from tickwheel.model.jobs import CronText, Interval, JobEntry, Script
 from tickwheel.model.runs import RunInfo
 
@@ -72,7 +72,7 @@ class Preview:
     cron: CronText | None = None
     every: Interval | None = None
     zone: Zone | None = None
-    after: AwareDatetime | None = None
+    after: Instant | None = None
     count: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 5
 
     def __post_init__(self) -> None:

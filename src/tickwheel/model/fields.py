@@ -3,11 +3,12 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BeforeValidator,
     ConfigDict,
     PlainSerializer,
@@ -43,6 +44,12 @@ def _token(text: str) -> str:
     return text
 
 
+def _instant(instant: datetime) -> datetime:
+    if not 1970 <= instant.year <= 2999:
+        raise Invalid(f"the year {instant.year} is not from 1970 to 2999")
+    return instant
+
+
 def _zone(name: str) -> str:
     return load_zone(name).key
 
@@ -55,6 +62,7 @@ Params = Annotated[str, StringConstraints(max_length=65_536), AfterValidator(_te
 SourceCode = Annotated[str, StringConstraints(min_length=1, max_length=500_000), AfterValidator(_text)]
 Token = Annotated[str, Stripped, AfterValidator(_token)]
 Zone = Annotated[str, Stripped, AfterValidator(_zone)]
+Instant = Annotated[AwareDatetime, AfterValidator(_instant)]
 Duration = Annotated[
     timedelta,
     PlainValidator(parse_duration),

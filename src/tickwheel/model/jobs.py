@@ -57,7 +57,7 @@ class Language(StrEnum):
 
 
 class Source(StrEnum):
-    """Where a job's definition last came from."""
+    """Who owns a job's definition: whoever made it, or the file or code that last changed it."""
 
     FILE = "file"
     CODE = "code"

@@ -109,7 +109,7 @@ async def _follow(tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release],
 
     stored = {job.name: job for job in await definitions.jobs_named(tx, app.id, wanted.keys() | obsolete)}
     for name in obsolete & stored.keys():
-        if stored[name].source != Source.FILE:
+        if stored[name].source == Source.CODE:
             edit.delete_job(app.name, stored[name], retire=True)
     retired = {job.name: job for job in await definitions.retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
     for entry in _ENTRIES.validate_python(list(wanted.values())):

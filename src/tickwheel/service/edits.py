@@ -50,11 +50,11 @@ class Edit:
             was = load_spec(old.spec)
             if edited := [each for each in _SPEC_FIELDS if getattr(was, each) != getattr(spec, each)]:
                 differing = edited + differing
-                new = new._replace(spec=text, timed=timed, source=source, version=old.version + 1, updated_at=self.now)
+                new = new._replace(spec=text, timed=timed, version=old.version + 1, updated_at=self.now)
+                if source is not Source.API:  # an edit by hand leaves the job its file's, or its code's
+                    new = new._replace(source=source)
                 if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
                     new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
-        if new.source != source and source is not Source.API:
-            differing, new = [*differing, "source"], new._replace(source=source)
         if new == old:
             self.unchanged += 1
             return

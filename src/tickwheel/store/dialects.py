@@ -208,6 +208,7 @@ class Mysql(Dialect):
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {
             "isolation_level": "READ COMMITTED",
+            "pool_reset_on_return": None,  # closing has rolled back already, and this would cost another round trip
             "connect_args": {
                 "connect_timeout": CONNECT_SECONDS,
                 "init_command": "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', wait_timeout = 28800",

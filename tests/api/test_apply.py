@@ -1,0 +1,109 @@
+"""Jobs as files: all or nothing, and nothing when nothing differs."""
+
+import asyncio
+
+import pytest
+
+JOB = {"app": "shop", "name": "job", "handler": "work"}
+
+
+async def names(world, **filters):
+    return [job["name"] for job in (await world.call("GET", "jobs", **filters))["items"]]
+
+
+@pytest.mark.parametrize(
+    ("fields", "says"),
+    [
+        ({"cron": "0 0 9，17 * * ?"}, ["jobs[1].cron", "hour"]),
+        ({"cron": "0 0 0 31 2 ?"}, ["jobs[1].cron", "31"]),
+        ({"cron": "* * * * *", "every": 5}, ["jobs[1]", "cron and every"]),
+        ({"every": "soon"}, ["jobs[1].every", "'soon'", "1h30m"]),
+        ({"every": 0}, ["jobs[1].every", "100ms"]),
+        ({"timeout": -1}, ["jobs[1].timeout", "-1"]),
+        ({"zone": "Asia/Shanghi"}, ["jobs[1].zone", "Asia/Shanghai"]),
+        ({"route": "nearest"}, ["jobs[1].route", "'nearest'", "round_robin"]),
+        ({"retrys": 3}, ["jobs[1].retrys", "did you mean 'retries'"]),
+        ({"shards": 10_001}, ["jobs[1].shards", "10000"]),
+        ({"params": {"a": 1}}, ["jobs[1].params", "string"]),
+        ({"params": "a\x00"}, ["jobs[1].params", "NUL"]),
+        ({"params": "\ud800"}, ["jobs[1].params"]),
+        ({"handler": None}, ["jobs[1]", "handler"]),
+        ({"name": "a/b"}, ["jobs[1].name", "'a/b'"]),
+        ({"name": "good"}, ["jobs[1].name", "jobs[0]"]),
+        ({"app": "shpo"}, ["jobs[1].app", "'shpo'"]),
+    ],
+)
+async def test_invalid_input_names_the_field_and_changes_nothing(sqlite_world, fields, says):
+    document = {"apps": [{"name": "new"}], "jobs": [{**JOB, "name": "good"}, {**JOB, **fields}]}
+    detail = (await sqlite_world.call("POST", "apply", document, expect=422))["detail"]
+    assert [part for part in says if part not in detail] == []
+    assert await names(sqlite_world) == []
+    await sqlite_world.call("GET", "apps/new", expect=404)
+
+
+async def test_a_body_that_is_not_a_document_is_refused(sqlite_world):
+    for body in (b"{", b"[]", b"\xff\xfe\x00", b"[" * 100_000, b'{"jobs": 3}'):
+        assert (await sqlite_world.call("POST", "apply", body, expect=422))["detail"]
+    refusal = await sqlite_world.call("POST", "apply", b"", headers={"Content-Length": str(2**30)}, expect=413)
+    assert "64 MiB" in refusal["detail"]
+
+
+async def test_applying_again_or_applying_the_export_changes_nothing(world):
+    job = {
+        **JOB,
+        "every": "90s",
+        "route": "Least_Recently_Used",
+        "tags": ["a"],
+        "description": "结算 😀",
+        "paused": True,
+    }
+    await world.call("POST", "apply", {"jobs": [job]})
+    await world.call("PUT", "apps/shop/jobs/by-hand", {"handler": "work"})
+    exported = await world.call("GET", "export")
+    assert exported["jobs"][1] == {**job, "every": "1m30s", "route": "least_recently_used"}
+    assert exported["apps"] == [{"name": "shop"}], "no secret is exported"
+    for document in (exported, {"jobs": [job]}, {"apps": [{"name": "shop", "token": "shop-token"}]}):
+        assert (await world.call("POST", "apply", document))["changes"] == []
+    assert (await world.call("GET", "apps/shop"))["has_xxl_token"]
+
+
+async def test_a_field_left_out_goes_back_to_its_default_and_versions_are_kept(world):
+    await world.job(retries=3, params="x")
+    dry = await world.call("POST", "apply", {"jobs": [JOB]}, dry_run="true")
+    assert dry["changes"] == [{"kind": "job", "name": "shop/job", "action": "update", "fields": ["params", "retries"]}]
+    assert (await world.call("GET", "apps/shop/jobs/job"))["retries"] == 3
+    await world.job()
+    versions = (await world.call("GET", "apps/shop/jobs/job/versions"))["items"]
+    assert [(each["version"], each["definition"]["retries"]) for each in versions] == [(2, 0), (1, 3)]
+
+
+async def test_prune_deletes_only_jobs_from_files_in_the_apps_that_the_file_names(world):
+    await world.app("other")
+    for name, app in (("job", "shop"), ("old", "shop"), ("elsewhere", "other")):
+        await world.job(name, app)
+    await world.call("PUT", "apps/shop/jobs/by-hand", {"handler": "work"})
+    await world.call("POST", "apply", {"jobs": [JOB]}, prune="true")
+    assert await names(world) == ["job", "elsewhere", "by-hand"]
+
+
+async def test_names_compare_exactly_on_every_database(world):
+    spellings = ["job", "Job", "jöb", "结算"]
+    for name in spellings:
+        await world.job(name, params=name)
+    assert [(await world.call("GET", f"apps/shop/jobs/{name}"))["params"] for name in spellings] == spellings
+    for path in ("apps/SHOP/jobs/job", "apps/shop/jobs/job%20", "apps/shop/jobs/job%00", "runs/" + "9" * 30):
+        await world.call("GET", path, expect=404)
+
+
+async def test_applies_that_race_make_each_job_once(world):
+    document = {"jobs": [{**JOB, "name": f"j{i}"} for i in range(5)]}
+    answers = await asyncio.gather(*(world.call("POST", "apply", document) for _ in range(6)))
+    assert sorted(len(answer["changes"]) for answer in answers) == [0, 0, 0, 0, 0, 5]
+
+
+async def test_an_app_is_deleted_only_when_it_is_empty(world):
+    await world.job()
+    await world.call("DELETE", "apps/shop", expect=409)
+    await world.call("DELETE", "apps/shop/jobs/job")
+    await world.call("DELETE", "apps/shop")
+    await world.call("GET", "jobs", token="shop-token", expect=401)

@@ -1,0 +1,170 @@
+"""Results, retries, timeouts, kills, and executors that go away."""
+
+import pytest
+
+from tests.support.waiting import until
+from tickwheel import wire
+
+
+async def test_retries_are_new_runs_of_the_same_due_time_with_growing_delays(world):
+    executor = await world.native(auto=False)
+    await world.job(retries=2, retry_delay="10s")
+    await executor.finish(await world.trigger(), "failed")
+    for attempt, at in ((2, 10.5), (3, 30.5)):
+        await world.jump(at - 0.001)
+        assert len(executor.got) == attempt - 1
+        await world.jump(at)
+        await executor.finish(executor.got[-1].run, "timed_out")
+    await world.jump(500)
+    assert [(order.attempt, world.seconds(order.due_at)) for order in executor.got] == [(1, 0.5), (2, 0.5), (3, 0.5)]
+    assert len({order.run for order in executor.got}) == 3
+
+
+async def test_only_the_failed_shard_is_retried(world):
+    executor = await world.native(auto=False)
+    await world.job(shards=3, retries=1, retry_delay=0)
+    await world.trigger()
+    await executor.finish(executor.got[1].run, "failed")
+    assert [(order.shard_index, order.shard_total, order.attempt) for order in executor.got[3:]] == [(1, 3, 2)]
+
+
+async def test_a_killed_run_is_running_until_it_has_stopped_and_is_never_retried(world):
+    executor = await world.native(auto=False)
+    await world.job(retries=3, retry_delay=0)
+    run_id = await world.trigger()
+    await world.kill(run_id)
+    assert (executor.stops, await world.outcome(run_id)) == ([(run_id, "kill")], ("running", "kill"))
+    await executor.finish(run_id, "killed")
+    assert await world.record() == [(0.5, "killed", "kill")]
+    await world.call("POST", f"runs/{run_id}/kill", expect=409)
+
+
+async def test_killing_a_planned_run_keeps_it_from_being_sent_even_after_an_edit(world):
+    executor = await world.native()
+    await world.job(every="2s")
+    planned = (await world.call("GET", "runs"))["items"][-1]
+    await world.kill(planned["id"])
+    await world.job(every="2s", params="edited")
+    await world.go(4, step=2)
+    assert (executor.dues(), (await world.record())[0]) == ([4], (2, "killed", "kill"))
+
+
+async def test_a_run_with_a_timeout_ends_even_if_its_executor_never_says_so(world):
+    executor = await world.native(auto=False)
+    await world.job(timeout="2s")
+    run_id = await world.trigger()
+    assert executor.got[0].timeout_ms == 2000
+    await world.jump(6)
+    assert executor.stops == [(run_id, "timeout")]
+    await world.jump(22)
+    assert await world.outcome(run_id) == ("lost", "not_stopped")
+
+
+async def lose_a_run(world, **job):
+    executor = await world.native(auto=False)
+    await world.job(**job)
+    run_id = await world.trigger()
+    await executor.hang_up()
+    await until(lambda: not world.engine.apps[1].peers[executor.id].usable)
+    await world.jump(15)
+    assert await world.outcome(run_id) == ("running", None)
+    await world.jump(16)
+    assert await world.outcome(run_id) == ("lost", "executor_gone")
+    assert (await world.call("GET", "executors"))["items"] == []
+    return executor, run_id
+
+
+async def test_a_late_result_corrects_a_lost_run_and_cancels_its_unsent_retry(world):
+    executor, run_id = await lose_a_run(world, retries=1, retry_delay="1m")
+    await executor.connect()
+    await executor.finish(run_id, message="done after all")
+    await world.jump(100)
+    assert await world.record() == [(0.5, "succeeded", "late_result"), (0.5, "skipped", "late_result")]
+    assert len(executor.got) == 1
+
+
+async def test_a_late_result_starts_nothing_once_the_retry_has_gone(world):
+    executor, run_id = await lose_a_run(world, retries=3, retry_delay=0)
+    other = await world.native("b", auto=False)
+    await other.finish(run_id)
+    assert await world.outcome(run_id) == ("lost", "executor_gone"), "only its own executor can speak for it"
+    await executor.connect()
+    await executor.finish(run_id, "failed")
+    assert await world.record() == [(0.5, "failed", "late_result"), (0.5, "running", None)]
+
+
+async def test_a_repeated_result_changes_nothing(world):
+    executor = await world.native(auto=False)
+    await world.job(retries=1, retry_delay=0)
+    run_id = await world.trigger()
+    await executor.finish(run_id)
+    await executor.finish(run_id, "failed")
+    assert await world.record() == [(0.5, "succeeded", None)]
+
+
+async def test_what_a_draining_executor_hands_back_goes_to_another(world):
+    a, b = await world.native("a", auto=False), await world.native("b")
+    a.deaf = True
+    await world.job(route="first")
+    run_id = await world.trigger()
+    await a.report(draining=True, returned=[run_id])
+    await world.trigger()
+    assert [(order.run == run_id, order.attempt) for order in b.got] == [(True, 1), (False, 1)]
+
+
+UGLY = {
+    "nul": "a\x00b",
+    "surrogate": "a\ud83db",
+    "huge": "a" + "x" * 10_000_000 + "b",
+    "emoji": "a\U0001f600中文\\'\"%s:nb",
+}
+
+
+@pytest.mark.parametrize("link", ["native", "xxl"])
+async def test_ugly_results_are_stored_cleaned_and_hold_up_no_other(world, link):
+    executor = await (world.native if link == "native" else world.xxl)(auto=False)
+    await world.job(overlap="allow")
+    ids = {name: await world.trigger() for name in UGLY}
+    if link == "native":
+        await executor.report(results=[[ids[name], "failed", 0, 0, text] for name, text in UGLY.items()])
+    else:
+        items = [{"logId": ids[name], "handleCode": 500, "handleMsg": text} for name, text in UGLY.items()]
+        assert (await executor.post("/api/callback", items))["code"] == 200
+    stored = {name: (await world.run(run_id))["message"] for name, run_id in ids.items()}
+    assert stored["nul"] == stored["surrogate"] == "a\ufffdb"
+    assert stored["emoji"] == UGLY["emoji"]
+    assert (stored["huge"][:2], stored["huge"][-2:]) == ("ax", "xb")
+    assert len(stored["huge"]) <= 16_000
+
+
+async def read_log(world, run_id):
+    text, offset = "", 0
+    while True:
+        page = await world.call("GET", f"runs/{run_id}/log", offset=offset)
+        text, offset = text + page["text"], page["next_offset"]
+        if page["finished"] or not page["text"]:
+            return text, page["finished"]
+
+
+async def test_a_log_is_readable_as_it_grows_and_a_repeated_chunk_is_stored_once(world):
+    executor = await world.native(auto=False)
+    await world.job()
+    run_id = await world.trigger()
+    await executor.report(logs=[[run_id, 0, "one\x00\n"]], progress=[[run_id, 0.25]])
+    assert await read_log(world, run_id) == ("one\ufffd\n", False)
+    assert (await world.run(run_id))["progress"] == 0.25
+    await executor.report(logs=[[run_id, 0, "one\x00\n"], [run_id, 5, "two\n"]])
+    await executor.finish(run_id)
+    assert await read_log(world, run_id) == ("one\ufffd\ntwo\n", True)
+
+
+async def test_a_long_log_keeps_its_head_and_tail(world, monkeypatch):
+    monkeypatch.setattr(wire, "LOG_HEAD_CHARS", 20)
+    monkeypatch.setattr(wire, "LOG_TAIL_CHARS", 20)
+    executor = await world.native(auto=False)
+    await world.job()
+    run_id = await world.trigger()
+    for line in range(10):
+        await executor.report(logs=[[run_id, line * 10, f"line {line:04}\n"]])
+    text, _ = await read_log(world, run_id)
+    assert text == "line 0000\nline 0001\n\n[... 50 characters left out ...]\nline 0007\nline 0008\nline 0009\n"

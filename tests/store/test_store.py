@@ -1,0 +1,61 @@
+"""What must hold alike on all three databases."""
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from tickwheel.store import dialects, ledger, schema, tables
+from tickwheel.store.database import Database, Rejected
+from tickwheel.store.ledger import RunRow, Writes
+
+
+@pytest.fixture
+async def db(db_url):
+    database = Database(db_url)
+    await schema.prepare(database, migrate=True)
+    yield database
+    await database.close()
+
+
+def run(run_id, **fields):
+    row = RunRow(run_id, 1, 1, run_id, 0, 0, 1, "schedule", 1, None, None, 1, "scheduled", None, None, 0, *[None] * 5)
+    return row._replace(**fields)
+
+
+async def stored(db, count):
+    async with db.read() as tx:
+        return sorted(await ledger.runs_by_id(tx, range(count + 1)))
+
+
+async def test_the_migrations_make_todays_tables(db):
+    def differences(conn):
+        context = MigrationContext.configure(conn, opts={"version_table": schema.VERSION_TABLE})
+        return compare_metadata(context, tables.metadata)
+
+    async with db.read() as tx:
+        assert await tx.conn.run_sync(differences) == []
+
+
+async def test_instants_large_numbers_nulls_and_any_text_come_back_as_they_went(db, monkeypatch):
+    monkeypatch.setattr(dialects, "MAX_STATEMENT_BYTES", 300)
+    texts = ["", "null", "😀 结算", "'\"\\ \n\t%s :rows $1", "[1]", "1.0", None]
+    rows = [
+        run(i, due_at=253_402_300_799_999 - i, fire_key=2**62 + 1, params=text, message=text, progress=1 / 3)
+        for i, text in enumerate(texts, 1)
+    ]
+    async with db.write() as tx:
+        await ledger.save(tx, Writes(new_runs=rows))
+    found = await stored(db, len(rows))
+    assert [row._replace(progress=0) for row in found] == [row._replace(progress=0) for row in rows]
+    assert found[0].progress == pytest.approx(1 / 3)
+
+
+async def test_the_unique_key_refuses_a_second_run_of_a_fire_and_the_rest_of_its_group_is_stored(db):
+    writes = Writes(new_runs=[run(1), run(2), run(3, due_at=2), run(4)])
+    with pytest.raises(Rejected):
+        async with db.write() as tx:
+            await ledger.save(tx, writes)
+    assert await stored(db, 4) == []
+    async with db.write() as tx:
+        assert await ledger.save(tx, writes, one_by_one=True) == [3]
+    assert [row.id for row in await stored(db, 4)] == [1, 2, 4]
