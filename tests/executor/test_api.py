@@ -165,3 +165,23 @@ async def test_embedded_async_handlers_and_hooks_share_the_programs_loop(app):
         assert (await asyncio.to_thread(app.run, "note_loop")).state == "succeeded"
     assert loops == [asyncio.get_running_loop()] * 3
     assert not executor.connected
+
+
+EMBEDDED = """
+import os, time
+from tickwheel import Executor
+
+executor = Executor(os.environ["APP"], import_as="embedded:executor")
+executor.handler("pid")(os.getpid)
+if __name__ == "__main__" or os.environ.get("UNGUARDED"):
+    with executor:
+        time.sleep(600)
+"""
+
+
+def test_an_embedded_executor_can_use_workers_but_never_starts_inside_one(app, launch, tmp_path):
+    (tmp_path / "embedded.py").write_text(EMBEDDED)
+    program = launch("embedded.py", cwd=tmp_path, **app.env)
+    assert int(app.run("pid").message) in program.family()
+    unguarded = launch("embedded.py", cwd=tmp_path, UNGUARDED="1", **app.env)
+    assert unguarded.wait() == 1 and "importing the module starts an executor" in unguarded.output

@@ -8,7 +8,7 @@ import pytest
 from tests.executor.harness import alive
 from tests.support.waiting import wait_for
 
-PARAMS = "--a 'b  c' $(echo d); \"é\" *"
+PARAMS = "-a:x 'b  c' $(echo d); \"é\" *"
 SOURCES = {
     "shell": ("bash", '\ufeff#!/bin/bash\r\necho "[$1|$2|$3]"\r\necho oops >&2\r\nexit 3\r\n'),
     "python": ("sh", "import sys\nprint('[%s|%s|%s]' % tuple(sys.argv[1:]))\nprint('oops', file=sys.stderr)\nexit(3)"),
@@ -138,3 +138,13 @@ def test_http_failures_are_named_and_nothing_is_sent_twice(app, sites):
         assert run.state == "failed" and words in run.message
     wait_for(lambda: len(site.seen) >= 3)
     assert [path for _, path, _, _ in site.seen] == ["/broken", "/drop", "/hang"]
+
+
+def test_a_stopped_scripts_child_gets_its_grace_to_clean_up(app):
+    app.executor("--app", app.name, "--allow", "shell", "--stop-grace", "10s")
+    child = "trap 'sleep 0.3; echo cleaned up; exit' TERM; echo pids: $$; while :; do sleep 0.1; done"
+    run = app.start("script", child, script=shell('bash -c "$1"; echo not reached'))
+    app.pids(run)
+    app.client.kill(run)
+    assert app.ended(run).state == "killed"
+    assert "cleaned up" in app.log(run)

@@ -22,7 +22,7 @@ INTERPRETERS = {
     "python": Interpreter(sys.executable, ".py", ("-u",)),
     "node": Interpreter("node", ".js"),
     "php": Interpreter("php", ".php"),
-    "powershell": Interpreter("pwsh", ".ps1", ("-NoProfile", "-NonInteractive", "-File")),
+    "powershell": Interpreter("pwsh", ".ps1", ("-NoProfile", "-NonInteractive", "-Command")),
 }
 _HOST = re.compile(r"http:((?:\*\.)?[\w-]+(?:\.[\w-]+)*|\[[0-9a-f:.]+\])(?::([0-9]{1,5}))?")
 

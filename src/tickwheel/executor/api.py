@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.executor.handlers import Handler, Isolation, params_text
@@ -23,6 +23,9 @@ class Executor:
 
     Run it with `tickwheel executor MODULE:ATTRIBUTE`, or inside your own program with `with` or `async with`.
     """
+
+    in_worker: ClassVar[bool] = False
+    """Whether this process is one of an executor's workers."""
 
     def __init__(self, app: str, **options: Unpack[Options]) -> None:
         if not isinstance(app, str) or not app.strip():
@@ -123,6 +126,8 @@ class Executor:
 
         if self._service is not None:
             raise Conflict("this executor is running already")
+        if self.in_worker:  # each worker would start workers of its own, without end
+            raise Conflict('importing the module starts an executor; do that under `if __name__ == "__main__":`')
         self._service = Service(self, read_settings(self.options), host_loop=loop)
         self._service.start()
         return self._service

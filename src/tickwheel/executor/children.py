@@ -81,6 +81,7 @@ class Child:
         self._known: set[psutil.Process] = set()
         self._exited = asyncio.Event()
         self._stopping = False
+        self._spared_until = 0.0
         nursery.keep_warden()
         self._output, writing_end = os.pipe()
         try:
@@ -119,6 +120,9 @@ class Child:
     async def wait(self) -> int:
         """The exit status, once the process and all that it left behind are dead."""
         await self._exited.wait()
+        # A shell dies of SIGTERM at once, while the program that it started may need its grace to clean up.
+        while self._loop.time() < self._spared_until and warden.send(self._known, signal.SIGCONT):
+            await asyncio.sleep(0.02)
         await asyncio.to_thread(warden.end_family, self._process.pid, self._known)
         self._nursery.remove(self._process.pid)
         self.flush_output()
@@ -136,6 +140,7 @@ class Child:
     async def _stop(self, grace_seconds: float, ask: Callable[[], None] | None) -> None:
         self._known = await asyncio.to_thread(warden.family, self._process.pid)
         if ask is None:
+            self._spared_until = self._loop.time() + grace_seconds
             warden.send(self._known, signal.SIGTERM)
         else:
             ask()

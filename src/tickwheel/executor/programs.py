@@ -16,6 +16,12 @@ from tickwheel.model.values import clean_message, from_ms
 from tickwheel.wire import Order
 
 SHORTEST_UNMISTAKABLE_TOKEN = 12
+# `pwsh -File` would read params that begin with a dash as a parameter's name, and split them at a colon.
+_POWERSHELL_CALL = (
+    '& $env:TICKWHEEL_RUN_SCRIPT "$env:TICKWHEEL_RUN_PARAMS" '
+    "$env:TICKWHEEL_RUN_SHARD_INDEX $env:TICKWHEEL_RUN_SHARD_TOTAL; "
+    "if (-not $?) { if ($LASTEXITCODE) { exit $LASTEXITCODE } else { exit 1 } }"
+)
 
 
 class Programs(Runner):
@@ -38,7 +44,7 @@ class Programs(Runner):
         held = self.waiting.popleft()
         with ExitStack() as files:
             try:
-                child = self._children[held] = self._start(held, _arguments(held.order, files))
+                child = self._children[held] = self._start(held, files)
             except (OSError, ValueError) as error:
                 self.ledger.ended(held, False, clean_message(f"could not start: {error}"), clock())
                 return
@@ -47,21 +53,25 @@ class Programs(Runner):
         del self._children[held]
         self.ledger.ended(held, status == 0, describe_exit(status) if status else None, clock())
 
-    def _start(self, held: Held, arguments: list[str]) -> Child:
+    def _start(self, held: Held, files: ExitStack) -> Child:
+        env = _environment(held.order, self._settings.token)
+        arguments = _arguments(held.order, env, files)
+
         def launch(output: int) -> "subprocess.Popen[bytes]":
             return subprocess.Popen(
                 arguments,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=_environment(held.order, self._settings.token),
+                env=env,
                 start_new_session=True,
             )
 
         return Child(self._nursery, launch, lambda text: self.ledger.write(held, text))
 
 
-def _arguments(order: Order, files: ExitStack) -> list[str]:
+def _arguments(order: Order, env: dict[str, str], files: ExitStack) -> list[str]:
+    """The command line. What it needs goes into `env`, and what must be removed afterwards into `files`."""
     if order.handler == "command" and order.script is None:
         if words := shlex.split(order.params.replace("\r\n", "\n").replace("\\\n", "")):
             return words
@@ -72,6 +82,9 @@ def _arguments(order: Order, files: ExitStack) -> list[str]:
     folder = files.enter_context(tempfile.TemporaryDirectory(prefix="tickwheel-", ignore_cleanup_errors=True))
     path = Path(folder, f"tickwheel-script{interpreter.suffix}")
     path.write_text(order.script.source.removeprefix("\ufeff").replace("\r\n", "\n"), encoding="utf-8")
+    if order.script.language == "powershell":
+        env.update(TICKWHEEL_RUN_SCRIPT=str(path), TICKWHEEL_RUN_PARAMS=order.params)
+        return [interpreter.program, *interpreter.options, _POWERSHELL_CALL]
     shard = [str(order.shard_index), str(order.shard_total)]
     return [interpreter.program, *interpreter.options, str(path), order.params, *shard]
 

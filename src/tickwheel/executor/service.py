@@ -83,7 +83,6 @@ class Service:
         return self._link is not None and self._link.connected
 
     def start(self) -> None:
-        capture_logging()
         threading.Thread(target=self._main, name="tickwheel-link", daemon=True).start()
 
     def drain(self, timeout_seconds: float | None = None) -> None:
@@ -158,6 +157,7 @@ class Service:
         programs = Programs(ledger, nursery, settings)
         for name in [*map(script_handler, sorted(self._allowance.languages)), *["command"] * self._allowance.command]:
             ledger.offers[name] = Offer(programs, [everything, process_pool])
+        capture_logging()  # after the hooks: `basicConfig` does nothing once the root logger has a handler
         self.ready.set_result(None)
         await link.keep_up(ledger)
 

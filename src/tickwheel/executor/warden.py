@@ -44,9 +44,15 @@ def send(processes: Iterable[psutil.Process], number: signal.Signals) -> set[psu
 def end_family(leader: int, known: Iterable[psutil.Process] = ()) -> None:
     """Returns once all are dead. `known` are members seen earlier, whose parents may have gone since."""
     # Frozen first, so that none can start a child between the last look and the kill.
-    alive = send({*known, *family(leader)}, signal.SIGSTOP)
+    members = {*known, *family(leader)}
+    alive = send(members, signal.SIGSTOP)
     while alive and (alive := send(alive | family(leader), signal.SIGKILL)):
         time.sleep(0.005)
+    if os.getpid() == 1:  # first in a container, the executor inherits orphans, and nobody else will reap them
+        for member in members:
+            if member.pid != leader and member.is_running():
+                with suppress(ChildProcessError):
+                    os.waitpid(member.pid, os.WNOHANG)
 
 
 def watch(executor: int) -> None:

@@ -106,6 +106,7 @@ def _limit_memory(megabytes: int | None) -> None:
 def _start_up(brief: Brief) -> Executor:
     _limit_memory(brief.memory_mb)
     sys.path[:] = brief.path
+    Executor.in_worker = True
     if brief.django:
         set_up_django()
     executor = load_executor(brief.target)
