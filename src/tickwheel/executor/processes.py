@@ -23,6 +23,7 @@ log = logging.getLogger("tickwheel.executor")
 
 GROW_AFTER_MS = 20
 """A worker that is busy with a short run comes free sooner than a new one could start."""
+LONG_RUN_MS = 500
 MAX_STARTING = max(4, os.cpu_count() or 1)
 START_UP_MS = 300_000
 SHUTDOWN_SECONDS = 10
@@ -144,6 +145,8 @@ class Processes(Runner):
         self._first_start = asyncio.Event()
         self._trouble: str | None = None
         self._closed = False
+        self._taken = 0
+        """Waiting runs that found a worker since the last look at growing."""
 
     async def warm_up(self) -> None:
         self._spawn()
@@ -174,6 +177,7 @@ class Processes(Runner):
         if worker.retiring or worker not in self._workers:
             return
         if self.waiting:
+            self._taken += 1
             worker.run(self.waiting.popleft())
         else:
             worker.since = clock()
@@ -215,6 +219,8 @@ class Processes(Runner):
     def _grow(self) -> None:
         self._growth = None
         overdue = sum(clock() - held.received >= GROW_AFTER_MS - 1 for held in self.waiting)
+        # At the present pace, so many will be served before a new worker could be of use.
+        overdue, self._taken = overdue - 4 * self._taken, 0
         room = self._limit - len(self._workers)
         for _ in range(min(min(overdue, MAX_STARTING) - len(self._starting), room)):
             self._spawn()
@@ -230,7 +236,8 @@ class Processes(Runner):
             if now - worker.since > START_UP_MS:
                 worker.start_up_error = f"its import and start-up hooks took over {START_UP_MS // 1000} s"
                 worker.retire(0)
-        if not (self._idle or self._starting or self._trouble or draining) and len(self._workers) < self._limit:
+        soon_free = any(each.held is None or now - each.held.received < LONG_RUN_MS for each in self._workers)
+        if not (soon_free or self._trouble or draining) and len(self._workers) < self._limit:
             self._spawn()
 
     def close(self) -> None:
