@@ -33,9 +33,9 @@ def define(client, apps, **jobs):
     client.apply(validate(DOCUMENT, {"apps": [app_entry(app) for app in apps], "jobs": entries}))
 
 
-def start_executors(stack, folder, apps, url):
+def start_executors(stack, folder, apps, *urls):
     for app in apps:
-        stack.enter_context(ExecutorProcess(app, folder, [url]))
+        stack.enter_context(ExecutorProcess(app, folder, urls))
     return Record(folder)
 
 

@@ -93,6 +93,20 @@ def test_readyz_follows_the_database(shared_url, stack, start_nodes):
         wait_for(node.is_ready)
 
 
+def test_a_node_that_is_silently_cut_off_sends_its_executors_away(postgresql, stack, start_nodes, tmp_path):
+    url, proxy = postgresql.new_database(), stack.enter_context(Proxy(postgresql.port))
+    (leader,) = start_nodes(through(url, proxy.port))
+    define(leader.client, ["native"], tick={"every": "200ms"})
+    (other,) = start_nodes(url)
+    record = start_executors(stack, tmp_path, ["native"], leader.url, other.url)
+    await_success(leader.client, record, "native", "tick")
+    proxy.silence()
+    (log,) = tmp_path.glob("executor-*.log")
+    wait_for(lambda: f"connected to {other.url}" in log.read_text())
+    assert "hung up: this node has lost touch with the database" in log.read_text()
+    await_success(other.client, record, "native", "tick")
+
+
 def test_a_cluster_works_behind_pgbouncer_in_transaction_mode(postgresql, stack, start_nodes, tmp_path):
     skip_without(program := find_program("pgbouncer"), "PgBouncer")
     folder, port = scratch_folder(), free_port()

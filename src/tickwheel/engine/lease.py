@@ -5,7 +5,8 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from tickwheel.engine.clock import Clock, monotonic_ms
@@ -35,12 +36,36 @@ class Lease:
         self._lanes = lanes
         self._on_death = on_death
         self._valid_until = 0
+        self._guards: set[asyncio.Timeout] = set()
+        self._expiry: asyncio.TimerHandle | None = None
 
     def holds(self) -> bool:
         return monotonic_ms() <= self._lanes.lease_until
 
     def is_fresh(self) -> bool:
         return self.trouble is None and monotonic_ms() <= self._valid_until
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Interrupts the block when the lease runs out, which is long before a silent database's deadlines do."""
+        lapsed = Unavailable("this node has lost touch with the database")
+        if not self.holds():
+            raise lapsed
+        guard = asyncio.timeout(None)
+        try:
+            async with guard:
+                self._guards.add(guard)
+                yield
+        except TimeoutError:
+            if guard.expired():
+                raise lapsed from None
+            raise
+        finally:
+            self._guards.discard(guard)
+
+    def _lapse(self) -> None:
+        while self._guards:
+            self._guards.pop().reschedule(0)
 
     async def run(self) -> None:
         while True:
@@ -77,3 +102,9 @@ class Lease:
         self._valid_until = began + LEASE_MS
         # A lock on the file keeps a second node away from SQLite, so nobody can take over.
         self._lanes.lease_until = math.inf if self.db.dialect.embedded else self._valid_until
+        if self._expiry is not None:
+            self._expiry.cancel()
+        if not self.db.dialect.embedded:
+            self._expiry = asyncio.get_running_loop().call_later(
+                (began + LEASE_MS - monotonic_ms()) / 1000, self._lapse
+            )

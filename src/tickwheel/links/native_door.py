@@ -42,9 +42,10 @@ class NativeDoor:
     async def _serve(self, socket: Socket, app_name: str, token: str | None, relayed: bool) -> None:
         engine = self.engine
         frame = await asyncio.wait_for(socket.receive(), HELLO_SECONDS)
-        caller = await self.services.access.authenticate(token)
-        async with engine.db.read() as tx:
-            row = await find_app(tx, caller, app_name)
+        async with engine.lease.held():
+            caller = await self.services.access.authenticate(token)
+            async with engine.db.read() as tx:
+                row = await find_app(tx, caller, app_name)
         hello = wire.decode_from_executor(frame, wire.Hello)
         check_hello(hello)
         declared = declared_by(row, hello.jobs, list(hello.handlers))
@@ -60,10 +61,11 @@ class NativeDoor:
 
         channel = NativeChannel(engine, app, hello, declared.digest)
         try:
-            if not await engine.journal.stored(app):
-                raise Unavailable(f"this node has lost the lead of app {app_name}")
-            await self.services.code.reconcile(app.id, declared)
-            await channel.serve(socket)
+            async with engine.lease.held():  # after it another node leads, and the executor must go there
+                if not await engine.journal.stored(app):
+                    raise Unavailable(f"this node has lost the lead of app {app_name}")
+                await self.services.code.reconcile(app.id, declared)
+                await channel.serve(socket)
         finally:
             channel.hung_up()
 
