@@ -8,7 +8,7 @@ from tests.faults import faults
 from tests.faults.record import wall_ms
 from tests.faults.rig import Event
 
-TIMED = [faults.kill_leader] * 6 + [faults.rolling_restart] * 2
+TIMED = [faults.kill_leader] * 8 + [faults.rolling_restart] * 3
 RARER = [faults.rolling_restart, faults.all_nodes_down, faults.node_added, faults.node_clock_off]
 """Starting nodes is what takes a campaign's time and CPU."""
 
@@ -49,10 +49,10 @@ def sequence(rig, length):
 
 
 def campaign(rig, count):
-    """Every fault alone, then sequences, and last the faults that are timed: at least `count` in all."""
+    """The faults that are timed, then every fault alone, then sequences until there have been `count`."""
+    for fault in TIMED:  # first, because a killed XXL executor holds its jobs up for longer than they take
+        alone(rig, fault, timed=True)
     for fault in faults.BY_NAME.values():
         alone(rig, fault)
-    while len(rig.events) + len(TIMED) < count:
+    while len(rig.events) < count:
         sequence(rig, rig.random.randint(2, 5))
-    for fault in TIMED:
-        alone(rig, fault, timed=True)
