@@ -16,7 +16,7 @@ from tests.support.databases import SERVERS
 from tests.support.proxy import Proxy
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
-from tickwheel.errors import Unavailable
+from tickwheel.errors import TickwheelError, Unavailable
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.store.cluster import LEASE_MS
 
@@ -135,7 +135,9 @@ class Rig(ExitStack):
         while True:
             try:
                 return request(random.choice(self.nodes).client)
-            except Unavailable:
+            except TickwheelError as error:
+                if not isinstance(error, Unavailable):
+                    self.users.errors.append(repr(error))  # it fails the campaign, which can still be judged
                 if time.monotonic() > give_up:
                     raise
                 time.sleep(0.2)
