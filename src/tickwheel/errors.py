@@ -38,6 +38,10 @@ class TooLarge(TickwheelError):
     status = 413
 
 
+class Throttled(TickwheelError):
+    status = 429
+
+
 class Unavailable(TickwheelError):
     """The database, a node or an executor cannot be reached. Trying again may help."""
 

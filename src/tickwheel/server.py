@@ -20,14 +20,15 @@ from pydantic import TypeAdapter
 from tickwheel import wire
 from tickwheel.engine.clock import Clock
 from tickwheel.engine.core import Engine
+from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.links.core import Links
 from tickwheel.model.apps import Address
 from tickwheel.model.documents import validate
-from tickwheel.model.fields import Token
+from tickwheel.model.fields import Label, Token
 from tickwheel.schedule import load_zone
 from tickwheel.service.core import Services
-from tickwheel.store import schema
+from tickwheel.store import cluster, schema
 from tickwheel.store.database import Database
 from tickwheel.web.app import create_app
 
@@ -42,7 +43,9 @@ class Settings:
     zone: str | None = None
     advertise: str | None = None
     migrate: bool = True
+    name: str | None = None
     admin_token: str | None = field(default=None, repr=False)
+    admin_password: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
 
         links = Links()
         stack.push_async_callback(links.close)
-        engine = Engine(db, links, advertise.rstrip("/"), clock)
+        engine = Engine(db, links, advertise.rstrip("/") if "://" in advertise else f"http://{advertise}", clock)
         services = Services(engine, links.xxl.read_log)
         config = uvicorn.Config(
             create_app(services, links),
@@ -126,11 +129,21 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         config.load()
         await engine.join(zone)
         stack.push_async_callback(engine.stop)
+        if settings.name:
+            async with db.write() as tx:
+                await cluster.set_setting(
+                    tx, cluster.NAME, validate(TypeAdapter(dict[str, Label]), {"--name": settings.name})["--name"]
+                )
         if settings.zone and engine.zone != zone:
             log.warning("zone_kept: the cluster's zone was set to %s at its first start, and stays so", engine.zone)
         if made_up := await services.access.set_up_admin(admin_token):
             print(f"The administrator's token, shown this once:\n\n    export TICKWHEEL_TOKEN={made_up}\n", flush=True)
+        if made_up := await services.users.set_up_admin(settings.admin_password):
+            print(f"The password of the user admin, shown this once:\n\n    {made_up}\n", flush=True)
         engine.start()
+        chores = Tasks()
+        stack.push_async_callback(chores.stop)
+        chores.spawn(services.alerts.run())
         http = _HttpServer(config)
         serving = asyncio.create_task(http.serve([listener]))
         log.info("listening url=%s db=%s node=%s zone=%s", url, db, engine.lease.node_id, engine.zone)

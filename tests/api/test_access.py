@@ -33,7 +33,7 @@ async def test_every_route_but_the_health_checks_needs_a_token(world):
 async def test_without_a_token_given_one_is_made_up_and_shown_once(world, capsys, tmp_path):
     await world.stop()
     path = tmp_path / "fresh.db"
-    world.settings = replace(world.settings, admin_token=None, db=f"sqlite:///{path}")
+    world.settings = replace(world.settings, admin_token=None, admin_password=None, db=f"sqlite:///{path}")
     await world.start()
     (token,) = re.findall(r"TICKWHEEL_TOKEN=(\S+)", capsys.readouterr().out)
     await world.stop()

@@ -202,3 +202,15 @@ async def test_a_silent_executor_with_fifty_jobs_delays_no_other_and_gets_no_run
     await world.settle()
     ids = [body["logId"] for body in silent.got + healthy.got]
     assert len(ids) == len(set(ids)) == 51 * 3
+
+
+async def test_restarts_do_not_keep_the_runs_of_a_dead_executor_alive(world):
+    executor = await world.xxl(auto=False)
+    await world.job()
+    run_id = await world.trigger()
+    await executor.stop()
+    for at in (11, 50, 90, 130):
+        await world.jump(at)
+        await world.stop()
+        await world.start()
+    assert await world.outcome(run_id) == ("lost", "executor_gone")

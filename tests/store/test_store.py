@@ -18,7 +18,9 @@ async def db(db_url):
 
 
 def run(run_id, **fields):
-    row = RunRow(run_id, 1, 1, run_id, 0, 0, 1, "schedule", 1, None, None, 1, "scheduled", None, None, 0, *[None] * 5)
+    row = RunRow(
+        run_id, 1, 1, run_id, 0, 0, 1, "schedule", 1, None, None, None, 1, "scheduled", None, None, 0, *[None] * 5
+    )
     return row._replace(**fields)
 
 

@@ -14,6 +14,7 @@ from tickwheel.engine.state import ASSIGNED, SENDING
 from tickwheel.model.values import to_ms
 from tickwheel.server import Settings, running
 
+ADMIN_PASSWORD = "the admin password"
 START = to_ms(datetime(2030, 1, 1, tzinfo=UTC))
 
 
@@ -35,7 +36,9 @@ class World:
     """Times in tests are seconds from `start`. The clock begins at 0.5, with the app `shop` in place."""
 
     def __init__(self, db_url, start=START):
-        self.settings = Settings(db=db_url, port=free_port(), zone="UTC", admin_token=ADMIN_TOKEN)
+        self.settings = Settings(
+            db=db_url, port=free_port(), zone="UTC", admin_token=ADMIN_TOKEN, admin_password=ADMIN_PASSWORD
+        )
         self.url = f"http://127.0.0.1:{self.settings.port}"
         self.start_ms = start
         self.clock = DrivenClock(start + 500)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tickwheel.cli import apps, demo, executor, files, jobs, runs, server
+from tickwheel.cli import apps, demo, executor, files, imports, jobs, runs, server
 from tickwheel.cli.options import group
 from tickwheel.cli.output import note
 from tickwheel.errors import TickwheelError
@@ -23,6 +23,7 @@ for command in (demo.demo, executor.dev, server.server, executor.executor, files
 app.add_typer(jobs.commands, name="jobs")
 app.add_typer(runs.commands, name="runs")
 app.add_typer(apps.commands, name="apps")
+app.add_typer(imports.commands, name="import")
 app.add_typer(server.db_commands, name="db")
 
 

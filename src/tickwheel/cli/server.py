@@ -45,9 +45,19 @@ def server(
     """
     from tickwheel.server import Settings, serve
 
+    password = os.environ.get("TICKWHEEL_ADMIN_PASSWORD") or None
     token = os.environ.get("TICKWHEEL_ADMIN_TOKEN", "").strip() or None
     serve(
-        Settings(db=db, host=host, port=port, zone=zone, advertise=advertise, migrate=not no_migrate, admin_token=token)
+        Settings(
+            db=db,
+            host=host,
+            port=port,
+            zone=zone,
+            advertise=advertise,
+            migrate=not no_migrate,
+            admin_token=token,
+            admin_password=password,
+        )
     )
 
 

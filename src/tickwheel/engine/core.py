@@ -58,7 +58,7 @@ class Engine:
         self.planner = Planner(self.dispatcher, self.apps)
         self.notes = Notes(self.planner, self.lanes, self.members, self.apps)
         self.watchdog = Watchdog(self.dispatcher, self.members)
-        self.recorder = Recorder(db, self.notes, self.apps, self._start_sending, self.forget)
+        self.recorder = Recorder(db, self.notes, self.apps, self._start_sending, self.forget, self.wake)
         self.lease = Lease(db, self.clock, self.lanes, address, self._forget_all)
         self.leadership = Leadership(self)
         self.loops: list[asyncio.Task[None]] = []
@@ -118,6 +118,7 @@ class Engine:
 
     def adopt(self, stored: recovery.Stored) -> None:
         app = self.apps[stored.app.id] = stored.app
+        self.recorder.discard_ids()
         try:
             recovery.restore(stored, self.dispatcher, self.members)
         except Exception:

@@ -5,8 +5,9 @@ Nothing here waits, so each step and its consequences land in one commit.
 """
 
 import asyncio
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tickwheel.engine import routing
 from tickwheel.engine.clock import Alarm, Clock
@@ -29,8 +30,9 @@ from tickwheel.engine.stats import Stats
 from tickwheel.engine.tasks import Tasks
 from tickwheel.engine.wheel import Wheel
 from tickwheel.model.jobs import Misfire, Overlap
-from tickwheel.model.runs import RETRIED, Cause, Reason, State
+from tickwheel.model.runs import RETRIED, Cause, Reason, State, requested_at
 from tickwheel.model.values import MILLISECOND
+from tickwheel.store.inbox import ParentEnded
 
 MARK_LEAD_MS = 150
 MARK_STEP_MS = 50
@@ -43,6 +45,10 @@ STOP_SECONDS = 15
 SHARD_PATIENCE_MARGIN_MS = 1500
 
 
+Timer = Fire | Run | Job | tuple[App, int]
+"""A fire that comes due, a retry, a backfill's next turn, or a mark to raise."""
+
+
 class Dispatcher:
     def __init__(self, clock: Clock, journal: Journal, stats: Stats, tasks: Tasks) -> None:
         self.clock = clock
@@ -50,7 +56,9 @@ class Dispatcher:
         self.stats = stats
         self.tasks = tasks
         self.alarm = Alarm()
-        self._wheel: Wheel[Fire | Run | tuple[App, int]] = Wheel()
+        self.after_delayed_fire: Callable[[Job, int], None] = lambda job, now: None
+        """Called when a scheduled fire of a job with a fixed delay has ended."""
+        self._wheel: Wheel[Timer] = Wheel()
 
     # The wheel
 
@@ -70,13 +78,16 @@ class Dispatcher:
                 elif isinstance(item, Run):
                     if item.phase is HELD and not item.fire.job.app.closed:
                         self.resume(item, now)
+                elif isinstance(item, Job):
+                    if not item.app.closed:
+                        self.release(item, now)
                 else:
                     self._raise_mark(*item)
                 if count % FIRES_A_TURN == 0:
                     await asyncio.sleep(0)
                     now = self.clock.now()
 
-    def _at(self, at: int, item: Fire | Run | tuple[App, int]) -> None:
+    def _at(self, at: int, item: Timer) -> None:
         earliest = self._wheel.earliest
         self._wheel.add(at, item)
         if earliest is None or at < earliest:
@@ -91,18 +102,27 @@ class Dispatcher:
 
     # A fire's start
 
-    def add_fire(self, fire: Fire, ready: int, now: int) -> None:
-        """Write a new fire's runs, each with its executor, and start them when `ready` comes."""
+    def make_runs(self, fire: Fire, ready: int, shards: int | None = None, attempt: int = 1) -> None:
         job = fire.job
         app, plan = job.app, job.plan
         app.jobs[job.id] = job
         job.used = True
-        total = plan.spec.shards or (len(routing.members(app, plan.handler)) if plan.broadcast else 1) or 1
+        total = shards or plan.spec.shards or (len(routing.members(app, plan.handler)) if plan.broadcast else 1) or 1
         for shard in range(total):
-            self.journal.add(app, Run(fire, ready, shard, total))
+            self.journal.add(app, Run(fire, ready, shard, total, attempt))
+
+    def add_fire(self, fire: Fire, ready: int, now: int) -> None:
+        """Write a new fire's runs, each with its executor, and start them when `ready` comes."""
+        self.make_runs(fire, ready)
         if ready > now:
             self.route_ahead(fire)
         self.schedule(fire, ready, now)
+
+    def add_to_backlog(self, fire: Fire) -> None:
+        fire.job.backlog.append(fire)
+        for run in fire.runs:
+            self.hold(run, Reason.BACKFILL)
+        self._at(fire.runs[0].ready, fire.job)
 
     def route_ahead(self, fire: Fire) -> None:
         job = fire.job
@@ -134,22 +154,33 @@ class Dispatcher:
         run.phase, run.state, run.reason, run.finished_at = ENDED, State.MISSED, Reason.MISFIRE, now
         fire.runs = []
         self.journal.add(job.app, run)
+        job.app.changes.ended.append(run)
+        job.app.changes.failed.append(run)
         self.stats.ended[job.app.name, State.MISSED] += count
 
     def admit(self, fire: Fire, now: int) -> None:
         """The fire is due: judge its lateness and its overlap with earlier ones."""
         job = fire.job
+        if job.plan.timing.calendar is not None and self._is_excused(fire):
+            return
         if now > fire.due + fire.grace:
             for run in list(fire.runs):
                 if run.phase < ENDED:
-                    self._survives_lateness(run, Reason.MISFIRE, now)
+                    self.survives_lateness(run, Reason.MISFIRE, now)
             if not fire.open:
                 return
-        in_order = job.plan.exclusive or fire.cause is Cause.MISFIRE
+        in_order = job.plan.exclusive or fire.patient
         if in_order and (job.queue or (job.active and self._is_busy(job))):
             self._overlap(fire)
         else:
             self._activate(fire, now)
+
+    def _is_excused(self, fire: Fire) -> bool:
+        """Skip a fire that its calendar rules out. One that somebody asked for by hand goes all the same."""
+        excuse = None if requested_at(fire.key) or fire.begun else fire.job.plan.timing.excuse(fire.due)
+        if excuse is not None:
+            self.end_unsent(fire, State.SKIPPED, excuse[0], excuse[1])
+        return excuse is not None
 
     def _is_busy(self, job: Job) -> bool:
         return any(run.occupies for fire in job.active for run in fire.runs)
@@ -157,7 +188,7 @@ class Dispatcher:
     def _overlap(self, fire: Fire) -> None:
         job = fire.job
         spec = job.plan.spec
-        if fire.cause is not Cause.MISFIRE:  # catching up means each in turn, whatever the policy
+        if not fire.patient:  # catching up means each in turn, whatever the policy
             if spec.overlap is Overlap.SKIP:
                 return self.end_unsent(fire, State.SKIPPED, Reason.OVERLAP)
             if spec.overlap is Overlap.QUEUE:
@@ -171,7 +202,7 @@ class Dispatcher:
         for run in fire.runs:
             if run.phase < ENDED:
                 self.hold(run, Reason.OVERLAP)
-        if fire.cause is not Cause.MISFIRE:
+        if not fire.patient:
             self._replace([run for other in earlier for run in other.runs])
         return None
 
@@ -193,15 +224,29 @@ class Dispatcher:
                 if run.phase is HELD:
                     run.ready = max(run.ready, job.free_since)
                     self.place(run, now)
-            while job.queue and not (
-                self._is_busy(job) and (job.plan.exclusive or job.queue[0].cause is Cause.MISFIRE)
-            ):
+            while job.queue and not (self._is_busy(job) and (job.plan.exclusive or job.queue[0].patient)):
                 fire = job.queue.pop(0)
                 for run in fire.runs:
                     run.ready = max(run.ready, job.free_since)
                 self._activate(fire, now)
+            while job.backlog and not job.queue and job.backlog[0].runs[0].ready <= now and not self._is_busy(job):
+                self._next_of_backlog(job, now)
         finally:
             job.releasing = False
+
+    def _next_of_backlog(self, job: Job, now: int) -> None:
+        fire = job.backlog.pop(0)
+        if job.backlog:  # keep the pace, also when this one's turn has come late
+            following = job.backlog[0].runs[0]
+            pace = following.ready - fire.runs[0].ready if job.backlog[0].key == fire.key else 0
+            if fire.runs[0].ready < now < now + pace:
+                shift = now - fire.runs[0].ready
+                for run in (run for later in job.backlog if later.key == fire.key for run in later.runs):
+                    run.ready += shift
+            self._at(following.ready, job)
+        for run in fire.runs:
+            run.ready = now
+        self._activate(fire, now)
 
     def _activate(self, fire: Fire, now: int) -> None:
         job = fire.job
@@ -217,7 +262,7 @@ class Dispatcher:
         """Share a broadcast among those who are members now, as long as none of it has left."""
         job = fire.job
         peers = routing.members(job.app, job.plan.handler)
-        if not peers or fire.begun or any(run.phase > HELD for run in fire.runs):
+        if not peers or fire.begun or _chosen_executor(fire) or any(run.phase > HELD for run in fire.runs):
             return
         total = job.plan.spec.shards or len(peers)
         first = fire.runs[0]
@@ -239,18 +284,19 @@ class Dispatcher:
             self.end(run, State.SKIPPED, reason)
         elif run.ready > now:
             self._at(run.ready, run)
-        elif self._survives_lateness(run, Reason.MISFIRE, now):
+        elif self.survives_lateness(run, Reason.MISFIRE, now):
             self.place(run, now)
 
-    def _survives_lateness(self, run: Run, reason: Reason, now: int) -> bool:
+    def survives_lateness(self, run: Run, reason: Reason, now: int) -> bool:
         """Apply the misfire policy to a run that is past its grace."""
         fire = run.fire
         if now <= run.ready + fire.grace:
             return True
         plan = fire.job.plan
-        following = None if fire.cause is Cause.TRIGGER else plan.following(fire.due)
+        following = None if fire.key else plan.following(fire.due)
         is_latest = following is None or now <= following + fire.grace
-        if plan.spec.misfire is Misfire.CATCH_UP or (plan.spec.misfire is Misfire.FIRE_ONCE and is_latest):
+        policy = Misfire.CATCH_UP if fire.cause is Cause.BACKFILL else plan.spec.misfire
+        if policy is Misfire.CATCH_UP or (policy is Misfire.FIRE_ONCE and is_latest):
             run.ready = now
             self.journal.touch(fire.job.app, run)
             return True
@@ -259,7 +305,7 @@ class Dispatcher:
 
     def too_late_for_lane(self, run: Run, now: int) -> None:
         self.hold(run, Reason.NO_CAPACITY)
-        if self._survives_lateness(run, Reason.NO_CAPACITY, now):
+        if self.survives_lateness(run, Reason.NO_CAPACITY, now):
             self.place(run, now)
 
     def place(self, run: Run, now: int) -> None:
@@ -270,11 +316,14 @@ class Dispatcher:
         if len(job.active) > 1 and plan.exclusive and self._yields(run, job.active[: job.active.index(fire)]):
             return
         peers = routing.candidates(app, plan.handler)
+        if fire.inputs is not None and (chosen := _chosen_executor(fire)):
+            peers = [peer for peer in peers if peer.name == chosen]
+            run.peer = None
         if now > run.ready + fire.grace:
             if not peers or (plan.probes and run.reason is Reason.NO_EXECUTOR):
                 self.end(run, State.FAILED, Reason.NO_EXECUTOR, _no_executor_message(job))
                 return
-            if not self._survives_lateness(run, Reason.MISFIRE, now):
+            if not self.survives_lateness(run, Reason.MISFIRE, now):
                 return
         peer = run.peer
         if peer is None or not peer.usable or not peer.offers(plan.handler):
@@ -357,6 +406,12 @@ class Dispatcher:
         # An XXL executor applies the policy by itself; for a native one we judge on its behalf.
         if job.plan.per_executor and not peer.xxl and self._yields(run, [f for f in job.active if f is not fire], peer):
             return
+        if app.spec.max_concurrent and run not in app.places:
+            if len(app.places) >= app.spec.max_concurrent:
+                self.hold(run, Reason.APP_LIMIT)
+                app.throttled.append(run)
+                return
+            app.places.add(run)
         if planned and run.ready <= app.mark and run.batch <= app.committed:
             self.enqueue(run)
             return
@@ -364,6 +419,22 @@ class Dispatcher:
         self.journal.touch(app, run)
         self.journal.open(app).assigned.append(run)
         self.journal.hurry()
+
+    def admit_throttled(self, app: App, now: int) -> None:
+        if app.admitting:
+            return
+        app.admitting = True
+        try:
+            while app.throttled and len(app.places) < (app.spec.max_concurrent or math.inf):
+                run = app.throttled.popleft()
+                if run.phase is HELD and run.reason is Reason.APP_LIMIT:
+                    self.hold(run, None)
+                    if is_worth_the_wait(run):
+                        run.ready = now
+                    if self.survives_lateness(run, Reason.APP_LIMIT, now):
+                        self.place(run, now)
+        finally:
+            app.admitting = False
 
     def enqueue(self, run: Run) -> None:
         peer = run.peer
@@ -381,6 +452,7 @@ class Dispatcher:
     def hold(self, run: Run, reason: Reason | None) -> None:
         if run.phase is not HELD or run.reason is not reason:
             _leave_executor(run)
+            run.fire.job.app.places.discard(run)
             run.phase, run.state, run.reason, run.sent_at, run.watch = HELD, State.WAITING, reason, None, None
             self.journal.touch(run.fire.job.app, run)
 
@@ -424,17 +496,17 @@ class Dispatcher:
         self.journal.then(peer.app, tell)
         self.journal.hurry()
 
-    def end_unsent(self, fire: Fire, state: State, reason: Reason) -> None:
+    def end_unsent(self, fire: Fire, state: State, reason: Reason, message: str | None = None) -> None:
         for run in list(fire.runs):
             if run.phase < SENDING:
-                self.end(run, state, reason)
+                self.end(run, state, reason, message)
 
     def drop(self, run: Run) -> None:
         """Remove a run that was never sent as if it had never been planned."""
         run.phase = DROPPED
         run.fire.runs.remove(run)
         self.journal.touch(run.fire.job.app, run)
-        self._close(run.fire, self.clock.now())
+        self._close(run)
 
     def end(
         self, run: Run, state: State, reason: Reason | None = None, message: str | None = None, at: int | None = None
@@ -450,10 +522,13 @@ class Dispatcher:
             job.free_since = self.clock.now() if job.queue or job.parked else now
         run.phase, run.state, run.reason, run.message, run.finished_at = ENDED, state, reason, message, now
         self.journal.touch(job.app, run)
+        job.app.changes.ended.append(run)
         self.stats.ended[job.app.name, state] += 1
         if state in RETRIED and run.attempt <= job.plan.spec.retries and not stopped and not job.stops(fire):
             self._retry(run, now)
-        self._close(fire, now)
+        elif (state in RETRIED or state is State.MISSED or reason is Reason.CALENDAR_UNKNOWN) and not job.deleted:
+            job.app.changes.failed.append(run)
+        self._close(run)
 
     def _retry(self, failed: Run, now: int) -> None:
         job = failed.fire.job
@@ -469,17 +544,45 @@ class Dispatcher:
         self.journal.add(job.app, retry)
         self._at(retry.ready, retry)
 
-    def _close(self, fire: Fire, now: int) -> None:
+    def _close(self, run: Run) -> None:
+        fire = run.fire
         job = fire.job
+        app = job.app
         fire.open -= 1
         if not fire.open:
             fire.runs = []  # no cycle is left for the garbage collector
-            for fires in (job.active, job.ahead, job.queue):
+            for fires in (job.active, job.ahead, job.queue, job.backlog):
                 if fire in fires:
                     fires.remove(fire)
                     break
-        if job.queue or job.parked:
+            if (job.children or job.plan.delay) and run.phase is ENDED:
+                self._follow(fire)
+        if app.places:
+            app.places.discard(run)
+        if app.throttled:
+            self.admit_throttled(app, self.clock.now())
+        if job.queue or job.parked or job.backlog:
             self.release(job, self.clock.now())
+
+    def _follow(self, fire: Fire) -> None:
+        """What comes of a fire's end commits with it: notes to its children, and the next fire after a fixed delay."""
+        job = fire.job
+        for app_id, child_id in job.children:
+            note = ParentEnded(child_id, f"{job.app.name}/{job.name}", fire.due, fire.key)
+            job.app.changes.posted.append((app_id, note))
+            self.journal.hurry()
+        if job.plan.delay and not fire.key:
+            self.after_delayed_fire(job, self.clock.now())
+
+
+def is_worth_the_wait(run: Run) -> bool:
+    """Whether waiting for room leaves the run's grace alone: yes, unless that was set or a later fire is there too."""
+    job = run.fire.job
+    return job.plan.grace is None and (run.fire is job.active[-1] or run.fire.key != 0)
+
+
+def _chosen_executor(fire: Fire) -> str | None:
+    return None if fire.inputs is None else fire.inputs.executor
 
 
 def _leave_executor(run: Run) -> None:
@@ -496,7 +599,8 @@ def _leave_executor(run: Run) -> None:
 def _is_at_work(fire: Fire) -> bool:
     """Whether the job itself is what keeps this fire open, rather than an executor that is away."""
     return any(
-        run.reason in (Reason.RETRY_DELAY, Reason.OVERLAP) or (run.phase < ENDED and run.peer and run.peer.usable)
+        run.reason in (Reason.RETRY_DELAY, Reason.OVERLAP, Reason.APP_LIMIT)
+        or (run.phase < ENDED and run.peer and (run.peer.usable or (run.peer.xxl and run.phase >= SENDING)))
         for run in fire.runs
     )
 

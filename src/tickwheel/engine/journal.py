@@ -1,14 +1,19 @@
 """Where the engine notes each change in memory, for the recorder to commit with others."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
 from tickwheel.engine.clock import Alarm, monotonic_ms
 from tickwheel.engine.state import DROPPED, App, Changes, Run
+from tickwheel.model.runs import State
 from tickwheel.store.ledger import Writes
 
+HOUR_MS = 3_600_000
+LATE_MS = 1000
 LINGER_MS = 20
 """How long a change that nothing is waiting to send on may wait for company."""
 
@@ -59,7 +64,7 @@ def seal(app: App, new_id: Callable[[], int]) -> tuple[Changes, Writes]:
     """Take the app's changes as rows, in one step, so that a change and what follows from it commit together."""
     changes, app.changes = app.changes, Changes()
     app.batch += 1
-    writes = Writes(applied_notes=changes.notes)
+    writes = Writes(applied_notes=changes.notes, posted_notes=changes.posted, totals=_totals(app, changes))
     for run in changes.new:
         if run.phase is not DROPPED:
             run.id = new_id()
@@ -81,4 +86,39 @@ def seal(app: App, new_id: Callable[[], int]) -> tuple[Changes, Writes]:
             writes.executors.append((app.id, name, msgspec.json.encode(peer.profile).decode()))
         else:
             writes.gone_executors.append((app.id, name))
+    writes.failures = _failures(app, changes.failed)
     return changes, writes
+
+
+def _totals(app: App, changes: Changes) -> list[tuple[Any, ...]]:
+    sums: dict[tuple[int, State], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for run in changes.ended:
+        total = sums[(run.finished_at or 0) // HOUR_MS, run.state]
+        total[0] += run.fire.count
+        if run.started_at is not None:
+            lateness = run.started_at - run.ready
+            total[1] += 1
+            total[2] += lateness
+            total[3] += lateness > LATE_MS
+    for lost_at, run in changes.corrected:
+        sums[lost_at // HOUR_MS, State.LOST][0] -= 1
+        sums[lost_at // HOUR_MS, run.state][0] += 1
+    return [(hour * HOUR_MS, app.id, state, *total) for (hour, state), total in sums.items()]
+
+
+def _failures(app: App, runs: list[Run]) -> list[tuple[int, int, int, str, str | None, int, int]]:
+    """One row for each job and way of failing, naming its latest run."""
+    rows: dict[object, tuple[int, int, int, str, str | None, int, int]] = {}
+    for run in runs:
+        job_id = run.fire.job.id
+        before = rows[job_id, run.state][-1] if (job_id, run.state) in rows else 0
+        rows[job_id, run.state] = (
+            app.id,
+            job_id,
+            run.id,
+            run.state,
+            run.reason,
+            run.finished_at or 0,
+            before + run.fire.count,
+        )
+    return list(rows.values())

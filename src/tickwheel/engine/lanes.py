@@ -108,6 +108,9 @@ class Lanes:
             return
         if not (peer.xxl if outcome.executor is None else peer.name == outcome.executor):
             return
+        changes = self.journal.open(peer.app)
+        if run not in changes.ended:
+            changes.corrected.append((run.finished_at or 0, run))
         run.state, run.reason = outcome.state, Reason.LATE_RESULT
         run.started_at = run.started_at or outcome.started_at or run.sent_at
         run.finished_at = outcome.finished_at

@@ -43,7 +43,7 @@ class Members:
     def _changed(self, peer: Peer) -> None:
         app = peer.app
         present = app.peers.get(peer.name) is peer
-        peer.usable = present and peer.profile.online and not peer.profile.draining
+        peer.usable = present and peer.profile.online and not peer.profile.draining and not peer.profile.drained
         app.candidates.clear()
         app.rings.clear()
         app.members_changed = True
@@ -61,6 +61,10 @@ class Members:
         if not peer.profile.draining:
             peer.profile.draining = True
             self._changed(peer)
+
+    def set_drained(self, peer: Peer, drained: bool) -> None:
+        peer.profile.drained = drained
+        self._changed(peer)
 
     def remove(self, peer: Peer) -> None:
         app = peer.app
@@ -87,7 +91,7 @@ class Members:
             log.info("executor_joined app=%s executor=%r", app.name, name)
         elif peer.channel is not None:
             peer.channel.close()
-        profile.joined_at = peer.profile.joined_at
+        profile.joined_at, profile.drained = peer.profile.joined_at, peer.profile.drained
         peer.profile, peer.channel, peer.expires_at = profile, channel, None
         absent = [run for run in peer.sent if run.id not in held]
         peer.used = {}

@@ -3,20 +3,36 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tickwheel.engine import workflows
 from tickwheel.engine.lanes import Lanes
 from tickwheel.engine.members import Members
 from tickwheel.engine.planner import Planner, load_jobs
-from tickwheel.engine.state import ENDED, SENDING, App, Fire, Job, Outcome, Run
-from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.engine.requests import Requests
+from tickwheel.engine.state import ENDED, SENDING, App, Job, Outcome, Run
+from tickwheel.model.runs import Reason, State
 from tickwheel.store import definitions, inbox, ledger
 from tickwheel.store.database import Tx
 from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.inbox import AppChanged, Callbacks, Filed, JobsChanged, Kill, Registration, Triggered
+from tickwheel.store.inbox import (
+    AppChanged,
+    Backfilled,
+    Callbacks,
+    Drained,
+    Filed,
+    JobsChanged,
+    Kill,
+    ParentEnded,
+    Registration,
+    Rerun,
+    Triggered,
+)
 
 NOTES_A_READ = 200
 JOBS_A_READ = 2000
 XXL_SUCCESS = 200
 XXL_TIMEOUT = 502
+
+_ABOUT_A_JOB = (Triggered, Backfilled, Rerun, ParentEnded)
 
 
 @dataclass(slots=True)
@@ -28,6 +44,9 @@ class Mail:
     drained: bool = False
     jobs: dict[int, Job] = field(default_factory=dict)
     job_rows: dict[int, JobRow] = field(default_factory=dict)
+    children: dict[int, list[tuple[int, int]]] = field(default_factory=dict)
+    verdicts: dict[int, workflows.Verdict | None] = field(default_factory=dict)
+    reruns: dict[int, list[ledger.RunRow]] = field(default_factory=dict)
     next_due: dict[int, int] = field(default_factory=dict)
     app_rows: dict[int, AppRow] = field(default_factory=dict)
 
@@ -39,6 +58,7 @@ class Notes:
         self.members = members
         self.dispatcher = planner.dispatcher
         self.journal = planner.journal
+        self.requests = Requests(self.dispatcher)
         self._apps = apps
         self.unread: set[int] = set()
         self.lingering: dict[int, tuple[App, list[Run]]] = {}
@@ -62,12 +82,20 @@ class Notes:
                 mail.notes.append(filed)
                 if isinstance(filed.note, JobsChanged):
                     changed.update(dict.fromkeys(filed.note.ids, apps[filed.app_id]))
-            triggered = [(apps[app_id], note.job_id) for _, app_id, note in mail.notes if isinstance(note, Triggered)]
-            mail.jobs = await load_jobs(tx, triggered)
+            about_jobs = [
+                (apps[app_id], note.job_id) for _, app_id, note in mail.notes if isinstance(note, _ABOUT_A_JOB)
+            ]
+            mail.jobs = await load_jobs(tx, about_jobs)
+            mail.children = await definitions.children_of(tx, changed)
             for row in await definitions.jobs_by_id(tx, changed):
                 app = changed[row.id]
                 mail.job_rows[row.id] = row
                 mail.jobs[row.id] = mail.jobs.get(row.id) or app.jobs.get(row.id) or Job(app, row)
+            for note_id, _, note in mail.notes:
+                if isinstance(note, ParentEnded):
+                    mail.verdicts[note_id] = await workflows.decide(tx, mail.jobs[note.job_id], note)
+                elif isinstance(note, Rerun):
+                    mail.reruns[note_id] = await ledger.runs_by_id(tx, note.run_ids)
             mail.next_due = await ledger.next_due_times(tx, changed)
             edited = {app_id for _, app_id, note in mail.notes if isinstance(note, AppChanged)}
             mail.app_rows = {row.id: row for row in await definitions.apps(tx, edited)}
@@ -78,6 +106,7 @@ class Notes:
                 self.unread.update(apps)
 
     def apply(self, mail: Mail, start: Callable[[App], None]) -> None:
+        followed: set[tuple[int, int, int]] = set()
         for note_id, app_id, note in mail.notes:
             app = mail.apps[app_id]
             if app.closed:
@@ -87,10 +116,22 @@ class Notes:
                 case JobsChanged():
                     for job_id in note.ids:
                         job = _current(mail.jobs[job_id])
-                        self.planner.redefine(job, mail.job_rows[job_id], mail.next_due.get(job_id), note.at)
+                        job.children = mail.children.get(job_id, ())
+                        self.planner.redefine(job, mail.job_rows[job_id], mail.next_due.get(job_id), note)
                         sending += [run for fire in job.active for run in fire.runs if run.phase is SENDING]
                 case Triggered():
-                    self._trigger(_current(mail.jobs[note.job_id]), note)
+                    self.requests.trigger(_current(mail.jobs[note.job_id]), note)
+                case Backfilled():
+                    self.requests.backfill(_current(mail.jobs[note.job_id]), note)
+                case Rerun():
+                    self.requests.rerun(_current(mail.jobs[note.job_id]), mail.reruns[note_id])
+                case ParentEnded():
+                    # Two parents that ended together each lead to the same verdict.
+                    if (verdict := mail.verdicts[note_id]) and (note.job_id, note.due_at, verdict.key) not in followed:
+                        followed.add((note.job_id, note.due_at, verdict.key))
+                        self.requests.follow(_current(mail.jobs[note.job_id]), note.due_at, verdict)
+                case Drained() if note.executor in app.peers:
+                    self.members.set_drained(app.peers[note.executor], note.drained)
                 case Kill():
                     self._kill(app.runs.get(note.run_id))
                 case Callbacks():
@@ -118,15 +159,6 @@ class Notes:
                 del self.lingering[note_id]
                 self.journal.open(app).notes.append(note_id)
                 self.journal.hurry()
-
-    def _trigger(self, job: Job, note: Triggered) -> None:
-        now = self.dispatcher.clock.now()
-        following = job.plan.following(now)
-        grace = job.plan.grace_for(following or now, following and job.plan.following(following))
-        fire = Fire(job, note.due_at, grace, Cause.TRIGGER, note.fire_key, note.params)
-        self.dispatcher.add_fire(fire, now, now)
-        if reason := job.stops(fire):
-            self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
 
     def _kill(self, run: Run | None) -> None:
         if run is None or run.phase >= ENDED:

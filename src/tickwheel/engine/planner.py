@@ -7,10 +7,12 @@ from tickwheel.engine.dispatcher import Dispatcher
 from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, MIN_GRACE_MS, App, Fire, Job
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import Cause, State
+from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import definitions, ledger
 from tickwheel.store.database import Tx
 from tickwheel.store.definitions import JobRow
 from tickwheel.store.dialects import Rows
+from tickwheel.store.inbox import JobsChanged
 
 LOOKAHEAD_MS = 5000
 PAGE = 2000
@@ -31,8 +33,9 @@ async def load_jobs(tx: Tx, wanted: Iterable[tuple[App, int]]) -> dict[int, Job]
             jobs[job_id] = job
         else:
             missing[job_id] = app
+    children = await definitions.children_of(tx, missing)
     for row in await definitions.jobs_by_id(tx, missing):
-        jobs[row.id] = Job(missing[row.id], row)
+        jobs[row.id] = Job(missing[row.id], row, children.get(row.id, ()))
     return jobs
 
 
@@ -42,6 +45,7 @@ class Planner:
         self.journal = dispatcher.journal
         self.clock = dispatcher.clock
         self._apps = apps
+        dispatcher.after_delayed_fire = self._after_delayed_fire
         self._round_at = 0
         self._horizon: int | None = None
         """While a round of the small apps is under way. It stays fixed, so that the round reaches every one of them."""
@@ -96,14 +100,18 @@ class Planner:
         for job, next_due in page:
             if job.app.closed:
                 continue
+            due = job.app.changes.due.get(job.id, next_due)
             if job.deleted or job.paused_at is not None:
-                self._stop(job, next_due, now)  # its note is on the way
+                self._stop(job, due, now)  # its note is on the way
             else:
-                self.plan(job, next_due, now)
+                self.plan(job, due, now)
 
     def plan(self, job: Job, due: int | None, now: int) -> None:
         """Make the job's fires from `due` to the end of the look-ahead, and note where to go on."""
         plan = job.plan
+        if plan.delay:
+            self._plan_delayed(job, due, now)
+            return
         if due is not None and due < now:
             due = self._misfire(job, due, now)
         horizon = now + LOOKAHEAD_MS
@@ -115,6 +123,22 @@ class Planner:
             due = following
         job.planned_at = now
         self.journal.open(job.app).due[job.id] = due
+
+    def _plan_delayed(self, job: Job, due: int | None, now: int) -> None:
+        """A job with a fixed delay has one fire at a time. While that is open, the next due time is `NEVER`."""
+        timing = job.plan.timing
+        if _has_scheduled_fire(job):
+            due = NEVER
+        elif due is not None and (due := max(due, timing.first)) > timing.last:
+            due = None
+        in_reach = due is not None and due <= now + LOOKAHEAD_MS
+        self.journal.open(job.app).due[job.id] = NEVER if in_reach else due
+        if due is not None and in_reach:
+            self.dispatcher.add_fire(Fire(job, due, job.plan.grace_for(due, None)), due, now)
+
+    def _after_delayed_fire(self, job: Job, now: int) -> None:
+        if not job.deleted and job.paused_at is None:
+            self._plan_delayed(job, now + job.plan.delay, now)
 
     def _misfire(self, job: Job, first: int, now: int) -> int | None:
         """Deal with the due times from `first` that are past their grace. Returns the first that is not."""
@@ -134,22 +158,26 @@ class Planner:
             self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, plan.following(due)), Cause.MISFIRE), now, now)
         return resume_at
 
-    def redefine(self, job: Job, row: JobRow, next_due: int | None, changed_at: int) -> None:
+    def redefine(self, job: Job, row: JobRow, next_due: int | None, note: JobsChanged) -> None:
         """Put a new definition into force, so that nothing more is sent under the old one."""
         now = self.clock.now()
         old = job.plan
         next_due = self.journal.open(job.app).due.get(job.id, next_due)
-        was_planned = job.planned_at >= changed_at
+        was_planned = job.planned_at >= note.at and not note.backdated
         job.define(row)
         if job.deleted or job.paused_at is not None:
             self._stop(job, next_due, now)
+        elif job.plan.delay:
+            planned = [due for due in (*self._withdraw(job, now), next_due) if due is not None and due != NEVER]
+            # It starts at once. A longer delay holds from the next fire on, a shorter one from now.
+            self.plan(job, min(now + job.plan.delay, *planned) if planned else now, now)
         else:
             # Every due time before `start` has its record or needs none, and none from it on has one.
             if next_due is None:
-                next_due = (now if was_planned else changed_at) + 1
+                next_due = (now if was_planned else note.at) + 1
             start = min(now + 1, next_due, *self._withdraw(job, now))
             self.plan(job, job.plan.following(start - 1), now)
-        for fire in (*job.queue, *job.active):
+        for fire in (*job.backlog, *job.queue, *job.active):
             if reason := job.stops(fire):
                 self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
         for fire in list(job.active):
@@ -181,3 +209,7 @@ class Planner:
             last = (schedule.latest(next_due, until, 1) or [next_due])[0]
             self.dispatcher.record_missed(job, next_due, last, 1 + schedule.count(next_due, last), now)
         self.journal.open(job.app).due[job.id] = None
+
+
+def _has_scheduled_fire(job: Job) -> bool:
+    return any(not fire.key for fire in (*job.ahead, *job.queue, *job.active))

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
 from tickwheel.engine import recovery
@@ -33,6 +33,7 @@ class Recorder:
         apps: Mapping[int, App],
         start: Callable[[App], None],
         forget: Callable[[App], None],
+        wake: Callable[[Iterable[int]], None],
     ) -> None:
         self.db = db
         self.notes = notes
@@ -42,10 +43,15 @@ class Recorder:
         self._apps = apps
         self._start = start
         self._forget = forget
+        self._wake = wake
         self._ids = range(0)
         self._tidy_at = 0
         self.successors: dict[App, str | None] = {}
         """Apps to give up with their next commit, and to whom."""
+
+    def discard_ids(self) -> None:
+        """An import may have moved the counter past the ids of another scheduler, which ours must not meet."""
+        self._ids = range(0)
 
     async def run(self) -> None:
         while True:
@@ -156,6 +162,7 @@ class Recorder:
         for app in kept:
             self._committed(app, sealed[app][0], refused)
         self._forget_all(list(successors))
+        self._wake(app_id for app in kept for app_id, _ in sealed[app][0].posted)
 
     async def _write(
         self, sealed: dict[App, tuple[Changes, Writes]], successors: dict[App, str | None]
@@ -221,6 +228,6 @@ class Recorder:
         self._tidy_at = monotonic_ms() + FORGET_IDLE_JOBS_MS
         for app in self._apps.values():
             for job in list(app.jobs.values()):
-                if not (job.used or job.ahead or job.queue or job.active):
+                if not (job.used or job.ahead or job.queue or job.active or job.backlog):
                     del app.jobs[job.id]
                 job.used = False

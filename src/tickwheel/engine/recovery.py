@@ -4,10 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
+import msgspec
+
 from tickwheel.engine.dispatcher import STOP_SECONDS, Dispatcher
 from tickwheel.engine.members import Members
 from tickwheel.engine.planner import load_jobs
-from tickwheel.engine.state import AHEAD, ENDED, HELD, SENT, App, Fire, Job, Peer, Run
+from tickwheel.engine.state import AHEAD, ENDED, HELD, SENT, App, Fire, Inputs, Job, Peer, Run
 from tickwheel.model.apps import link_of
 from tickwheel.model.runs import OPEN, Cause, Reason, State
 from tickwheel.store import definitions, ledger
@@ -43,9 +45,9 @@ async def read(tx: Tx, claims: list[Leader], zone: str) -> list[Stored]:
 
 def fire_of(job: Job, row: RunRow) -> Fire:
     plan = job.plan
-    measure_from = (plan.following(row.due_at) if row.fire_key else None) or row.due_at
-    grace = plan.grace_for(measure_from, plan.following(measure_from))
-    return Fire(job, row.due_at, grace, Cause(row.cause), row.fire_key, row.params)
+    grace = plan.grace_around(row.due_at) if row.fire_key else plan.grace_for(row.due_at, plan.following(row.due_at))
+    inputs = None if row.inputs is None else msgspec.json.decode(row.inputs, type=Inputs)
+    return Fire(job, row.due_at, grace, Cause(row.cause), row.fire_key, row.params, inputs)
 
 
 def run_of(fire: Fire, row: RunRow) -> Run:
@@ -75,24 +77,33 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
         if row.executor is not None and row.executor not in members_known and _in_doubt(app, row):
             members_known.add(members.add(app, row.executor, stranger(app, row.executor).profile).name)
 
+    rebuilt = []
     for job, rows in by_job.items():
         app.jobs[job.id] = job
         rows.sort(key=lambda row: (row.due_at, row.fire_key, row.shard_index))
-        ahead, unsent = [], []
+        ahead, backlog, unsent = [], [], []
         for _, group in groupby(rows, key=lambda row: (row.due_at, row.fire_key)):
-            fire = _rebuild(job, list(group), dispatcher.clock.elapsed())
+            fire = _rebuild(job, list(group), now, dispatcher.clock.elapsed())
             if all(run.phase is AHEAD for run in fire.runs):
                 ahead.append(fire)
+            elif all(run.reason is Reason.BACKFILL for run in fire.runs):
+                backlog.append(fire)
             elif not fire.begun and all(run.reason is Reason.OVERLAP for run in fire.runs):
                 job.queue.append(fire)
             else:
                 job.active.append(fire)
                 unsent += [run for run in fire.runs if run.phase <= HELD]
         job.free_since = now
+        for fire in sorted(backlog, key=lambda fire: (fire.key, fire.due)):
+            dispatcher.add_to_backlog(fire)
+        rebuilt.append((job, ahead, unsent))
+
+    app.count_places()
+    for job, ahead, unsent in rebuilt:
         for run in unsent:
-            if run.reason is Reason.OVERLAP:
+            if run.reason in (Reason.OVERLAP, Reason.APP_LIMIT):
                 run.ready = max(run.ready, now)
-            dispatcher.hold(run, run.reason)
+            dispatcher.hold(run, None if run.reason is Reason.APP_LIMIT else run.reason)
             dispatcher.resume(run, now)
         dispatcher.release(job, now)
         for fire in ahead:
@@ -112,7 +123,7 @@ def _in_doubt(app: App, row: RunRow) -> bool:
     return row.executor is not None and (row.state != State.SCHEDULED or row.ready_at <= app.mark)
 
 
-def _rebuild(job: Job, rows: list[RunRow], elapsed: int) -> Fire:
+def _rebuild(job: Job, rows: list[RunRow], now: int, elapsed: int) -> Fire:
     app = job.app
     fire = fire_of(job, rows[0])
     fire.begun = len(rows) != rows[0].shard_total or any(row.attempt > 1 for row in rows)
@@ -126,6 +137,8 @@ def _rebuild(job: Job, rows: list[RunRow], elapsed: int) -> Fire:
             if run.reason in _STOPS:
                 run.watched().stop_by = elapsed + STOP_SECONDS * 1000
             else:
+                if run.reason is Reason.NO_CAPACITY and job.plan.grace is None:
+                    run.ready = max(run.ready, now)
                 run.reason = None
         elif run.state is not State.SCHEDULED:
             run.phase = HELD

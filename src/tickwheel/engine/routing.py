@@ -28,7 +28,7 @@ def candidates(app: App, handler: str) -> list[Peer]:
 
 def is_expected_back(peer: Peer) -> bool:
     """A native executor that is between connections, as all are for a moment after a restart or a takeover."""
-    return not peer.xxl and not peer.usable and not peer.profile.draining
+    return not peer.xxl and not peer.usable and not peer.profile.draining and not peer.profile.drained
 
 
 def members(app: App, handler: str) -> list[Peer]:

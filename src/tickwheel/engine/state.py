@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
+
 from tickwheel import wire
 from tickwheel.model.apps import APP_SPEC, LinkKind
 from tickwheel.model.jobs import Overlap, OverlapScope, Route, load_spec
-from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.model.runs import Cause, Reason, State, requested_at
+from tickwheel.model.timing import Window, timing_of
 from tickwheel.model.values import MILLISECOND
 from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store.inbox import Note
 from tickwheel.store.ledger import Profile
 
 MIN_GRACE_MS = 5000
@@ -48,21 +52,15 @@ class Plan:
     """A job's definition in the form that the hot path needs. Jobs that are defined alike share one."""
 
     __slots__ = (
-        "broadcast",
-        "exclusive",
-        "grace",
-        "handler",
-        "per_executor",
-        "probes",
-        "schedule",
-        "spec",
-        "spills",
-        "timeout",
-    )
+        "broadcast", "delay", "exclusive", "grace", "handler", "per_executor", "probes", "schedule", "spec", "spills",
+        "timeout", "timing",
+    )  # fmt: skip
 
-    def __init__(self, text: str, zone: str) -> None:
+    def __init__(self, text: str, title: str, zone: str, calendar_spec: str | None, window: Window) -> None:
         self.spec = spec = load_spec(text)
-        self.schedule = spec.schedule(zone)
+        self.timing = timing_of(spec, title, zone, calendar_spec, window)
+        self.schedule = self.timing.schedule
+        self.delay = spec.fixed_delay // MILLISECOND if spec.fixed_delay else 0
         self.handler = wire.script_handler(spec.script.language) if spec.script else str(spec.handler)
         self.grace = spec.grace // MILLISECOND if spec.grace else None
         self.timeout = spec.timeout // MILLISECOND if spec.timeout else 0
@@ -80,26 +78,36 @@ class Plan:
     def grace_for(self, due: int, following: int | None) -> int:
         if self.grace is not None:
             return self.grace
-        return MAX_GRACE_MS if following is None else min(max(following - due, MIN_GRACE_MS), MAX_GRACE_MS)
+        gap = self.delay or (MAX_GRACE_MS if following is None else following - due)
+        return min(max(gap, MIN_GRACE_MS), MAX_GRACE_MS)
+
+    def grace_around(self, instant: int) -> int:
+        """For a fire that is not one of the schedule's: the grace of the schedule's next."""
+        due = self.following(instant)
+        return self.grace_for(due or instant, due and self.following(due))
 
 
-plan_for = lru_cache(maxsize=256)(Plan)
+_shared_plan = lru_cache(maxsize=256)(Plan)
 
 
 class Job:
     __slots__ = (
-        "active", "ahead", "app", "deleted", "free_since", "id", "name", "parked", "paused_at", "plan",
-        "planned_at", "queue", "releasing", "script_updated_at", "stopped_at", "used",
+        "active", "ahead", "app", "backlog", "children", "deleted", "free_since", "id", "name", "parked", "paused_at",
+        "plan", "planned_at", "queue", "releasing", "script_updated_at", "stopped_at", "used",
     )  # fmt: skip
 
-    def __init__(self, app: App, row: JobRow) -> None:
+    def __init__(self, app: App, row: JobRow, children: Sequence[tuple[int, int]] = ()) -> None:
         self.app = app
         self.id = row.id
         self.name = row.name
+        self.children = children
+        """The app and id of each job that depends on it."""
         self.ahead: list[Fire] = []
         self.queue: list[Fire] = []
         """Due, and waiting for the active ones to end."""
         self.active: list[Fire] = []
+        self.backlog: list[Fire] = []
+        """Backfills, which go one at a time when the job has nothing else to do."""
         self.parked: list[Run] = []
         """Runs of active fires that wait for a run of another."""
         self.free_since = 0
@@ -110,39 +118,47 @@ class Job:
         self.define(row)
 
     def define(self, row: JobRow) -> None:
-        self.plan = plan_for(row.spec, self.app.zone)
+        app = self.app
+        title = f"{app.name}/{row.name}" if '"jitter"' in row.spec else ""  # only jitter keeps jobs from sharing a plan
+        self.plan = _shared_plan(row.spec, title, app.zone, row.calendar_spec, app.window)
         self.paused_at = row.paused_at
         self.deleted = bool(row.tombstone)
         self.stopped_at = row.paused_at or row.updated_at
         self.script_updated_at = row.script_updated_at
 
     def stops(self, fire: Fire) -> Reason | None:
-        """Why nothing more of this fire may be sent. A trigger that came after the pause is not held by it."""
+        """Why nothing more of this fire may be sent. What was asked for by hand after the pause is not held by it."""
         if self.deleted:
             return Reason.DELETED
-        if self.paused_at is not None and (fire.cause is not Cause.TRIGGER or fire.due < self.paused_at):
-            return Reason.PAUSED
-        return None
+        if self.paused_at is None:
+            return None
+        if fire.cause is Cause.PARENT:
+            return None if self.plan.spec.depends_while_paused else Reason.PAUSED
+        return None if requested_at(fire.key) >= self.paused_at else Reason.PAUSED
+
+
+class Inputs(msgspec.Struct, omit_defaults=True):
+    """What a fire was given beyond its params."""
+
+    parents: dict[str, str] | None = None
+    executor: str | None = None
 
 
 class Fire:
     __slots__ = (
-        "begun",
-        "cause",
-        "count",
-        "counted",
-        "due",
-        "grace",
-        "job",
-        "key",
-        "last_due",
-        "open",
-        "params",
-        "runs",
-    )
+        "begun", "cause", "count", "counted", "due", "grace", "inputs", "job", "key", "last_due", "open", "params",
+        "patient", "runs",
+    )  # fmt: skip
 
     def __init__(
-        self, job: Job, due: int, grace: int, cause: Cause = Cause.SCHEDULE, key: int = 0, params: str | None = None
+        self,
+        job: Job,
+        due: int,
+        grace: int,
+        cause: Cause = Cause.SCHEDULE,
+        key: int = 0,
+        params: str | None = None,
+        inputs: Inputs | None = None,
     ) -> None:
         self.job = job
         self.due = due
@@ -150,6 +166,7 @@ class Fire:
         self.cause = cause
         self.key = key
         self.params = params
+        self.inputs = inputs
         self.count = 1
         self.last_due: int | None = None
         self.runs: list[Run] = []
@@ -158,6 +175,8 @@ class Fire:
         """Some run of it has been, or may have been, sent."""
         self.counted = False
         """It takes a place in the overlap queue, having come while the job was at work."""
+        self.patient = cause is Cause.MISFIRE
+        """It waits for its turn whatever the overlap policy."""
 
 
 class Run:
@@ -219,9 +238,10 @@ class Run:
     def row(self) -> tuple[Any, ...]:
         """Its row as `ledger.RunRow` has it."""
         fire = self.fire
+        inputs = None if fire.inputs is None else msgspec.json.encode(fire.inputs).decode()
         return (
             self.id, fire.job.app.id, fire.job.id, fire.due, fire.key, self.shard, self.attempt,
-            fire.cause, fire.count, fire.last_due, fire.params, *self.changing()[1:],
+            fire.cause, fire.count, fire.last_due, fire.params, inputs, *self.changing()[1:],
         )  # fmt: skip
 
     @property
@@ -332,6 +352,11 @@ class Changes:
     logs: dict[tuple[int, int], str] = field(default_factory=dict)
     peers: set[str] = field(default_factory=set)
     notes: list[int] = field(default_factory=list)
+    posted: list[tuple[int, Note]] = field(default_factory=list)
+    ended: list[Run] = field(default_factory=list)
+    corrected: list[tuple[int, Run]] = field(default_factory=list)
+    """Runs that were counted as lost at that time, and are not."""
+    failed: list[Run] = field(default_factory=list)
     mark: int = 0
     then: list[Callable[[bool], None]] = field(default_factory=list)
     """Called with whether the commit is known to have happened."""
@@ -353,6 +378,10 @@ class App:
         self.runs: dict[int, Run] = {}
         self.peers: dict[str, Peer] = {}
         self.unplaced: dict[Run, None] = {}
+        self.places: set[Run] = set()
+        """The runs that count against `max_concurrent`; kept only while the app has one."""
+        self.throttled: deque[Run] = deque()
+        self.admitting = False
         self.candidates: dict[str, list[Peer]] = {}
         self.rings: dict[str, tuple[list[int], list[Peer]]] = {}
         self.route_memory: dict[int, Any] = {}
@@ -368,3 +397,9 @@ class App:
     def define(self, row: AppRow) -> None:
         self.spec = APP_SPEC.validate_json(row.spec)
         self.xxl_token = row.xxl_token
+        self.window = row.window
+        self.count_places()
+
+    def count_places(self) -> None:
+        runs = (*self.runs.values(), *self.changes.new) if self.spec.max_concurrent else ()
+        self.places = {run for run in runs if ASSIGNED <= run.phase < ENDED}

@@ -3,10 +3,10 @@
 from collections import deque
 
 from tickwheel.engine import routing
-from tickwheel.engine.dispatcher import Dispatcher
+from tickwheel.engine.dispatcher import Dispatcher, is_worth_the_wait
 from tickwheel.engine.lanes import CALLBACK_RETRY_MS
 from tickwheel.engine.members import Members
-from tickwheel.engine.state import LANE, SENT, App, Job, Peer, Run
+from tickwheel.engine.state import HELD, LANE, MIN_GRACE_MS, SENT, App, Job, Peer, Run
 from tickwheel.model.runs import Reason, State
 
 TIMEOUT_SLACK_MS = 3000
@@ -26,6 +26,8 @@ class Watchdog:
         now, mono = self.clock.now(), self.clock.elapsed()
         if app.unplaced:
             self.dispatcher.retry_unplaced(app, now)
+        if app.throttled:
+            self._check_throttled(app, now)
         for peer in list(app.peers.values()):
             if peer.expires_at is not None and mono > peer.expires_at:
                 (self.members.deregister if peer.xxl else self.members.remove)(peer)
@@ -43,6 +45,13 @@ class Watchdog:
                 for fire in job.ahead:
                     self.dispatcher.route_ahead(fire)
 
+    def _check_throttled(self, app: App, now: int) -> None:
+        for run in list(app.throttled):
+            if run.phase is HELD and run.reason is Reason.APP_LIMIT and not is_worth_the_wait(run):
+                self.dispatcher.survives_lateness(run, Reason.APP_LIMIT, now)
+        app.throttled = deque(run for run in app.throttled if run.phase is HELD)
+        self.dispatcher.admit_throttled(app, now)
+
     def _check_lanes(self, peer: Peer, now: int) -> None:
         """End what has waited past its grace, and move what can go to an executor with room."""
         for handler, lane in list(peer.lanes.items()):
@@ -53,6 +62,8 @@ class Watchdog:
             peer.lanes[handler] = kept = deque[Run]()
             moving: list[Run] = []
             for run in waiting:
+                if stuck and is_worth_the_wait(run):
+                    run.fire.grace = max(run.fire.grace, now - run.ready + MIN_GRACE_MS)
                 if now > run.ready + run.fire.grace:
                     self.dispatcher.too_late_for_lane(run, now)
                 elif len(moving) < room and run.fire.job.plan.spills:
@@ -116,7 +127,9 @@ class Watchdog:
                 elif peer.profile.draining:
                     watch.give_up_at = self.clock.elapsed() + LEFT_FOR_GOOD_MS
                 elif watch.give_up_at is None:
-                    watch.give_up_at = self.clock.elapsed() + CALLBACK_RETRY_MS
+                    now = self.clock.now()
+                    silent_ms = max(now - (peer.profile.silent_since or now), 0)
+                    watch.give_up_at = self.clock.elapsed() + CALLBACK_RETRY_MS - silent_ms
                 if watch.in_doubt and not watch.absent:
                     watch.probe_at = self.clock.elapsed() + 1000  # it may be holding up its job for nothing
             if idle:

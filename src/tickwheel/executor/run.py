@@ -66,6 +66,11 @@ class Run:
         return self._order.shard_total
 
     @property
+    def parents(self) -> dict[str, str]:
+        """In a workflow, the message of each parent that has ended, by `job` or `app/job`; a line for each shard."""
+        return self._order.parents or {}
+
+    @property
     def cancelled(self) -> bool:
         """True once the run is told to stop: by a kill, its timeout or the end of a drain."""
         return self._channel.cancelled

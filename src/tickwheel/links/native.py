@@ -196,6 +196,7 @@ def _order(run: Run) -> wire.Order:
         run.total,
         plan.timeout,
         None if script is None else wire.Script(script.language, script.source),
+        None if fire.inputs is None else fire.inputs.parents,
     )
 
 

@@ -27,6 +27,8 @@ _GLUE = {
     Language.SHELL: "GLUE_SHELL",
     Language.PYTHON: "GLUE_PYTHON",
     Language.NODE: "GLUE_NODEJS",
+    Language.PYTHON2: "GLUE_PYTHON2",
+    Language.GROOVY: "GLUE_GROOVY",
     Language.PHP: "GLUE_PHP",
     Language.POWERSHELL: "GLUE_POWERSHELL",
 }
@@ -80,12 +82,16 @@ class XxlChannel:
                 self._trip(error)
             raise
         self._silences = 0
+        if self.peer.profile.silent_since is not None:
+            self.peer.profile.silent_since = None
+            self.engine.journal.open(app).peers.add(self.peer.name)
         return reply
 
     def _trip(self, error: Exception) -> None:
         """Route around the executor until it answers again."""
         if self.peer.profile.online and not self.peer.app.closed:
             log.warning("executor_unreachable app=%s executor=%r: %s", self.peer.app.name, self.peer.name, error)
+            self.peer.profile.silent_since = self.peer.profile.silent_since or self.engine.clock.now()
             self.engine.members.set_online(self.peer, False)
             self._tasks.spawn(self._await_return())
 

@@ -12,11 +12,12 @@ from tickwheel.errors import Invalid
 from tickwheel.model.fields import STRICT, Name, Prose, Stripped, Token
 from tickwheel.model.values import excerpt
 
-_ADDRESS = re.compile(r"https?://(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?(?:/[A-Za-z0-9_.~/%-]*)?")
+_HOST = r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])"
+_ADDRESS = re.compile(rf"https?://{_HOST}(?::[0-9]{{1,5}})?(?:/[A-Za-z0-9_.~/%-]*)?|{_HOST}:[0-9]{{1,5}}")
 
 
 def check_address(text: str) -> str:
-    """An XXL executor's address is kept exactly as given, because consistent hashing uses its text."""
+    """It is kept exactly as given, since consistent hashing uses its text. An xxl-rpc executor's has no scheme."""
     if len(text) > 255 or not _ADDRESS.fullmatch(text):
         raise Invalid(f"{excerpt(text)} is not an executor's address; write it like http://10.0.0.5:9999/")
     return text
@@ -42,6 +43,9 @@ class AppSpec:
     """XXL executors that do not register."""
     xxl_scripts: bool = False
     """Whether scripts may go to the app's XXL executors."""
+    xxl_without_token: bool = False
+    """Lets anybody who can reach the server register as its XXL executor and report results."""
+    max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
@@ -60,6 +64,11 @@ class AppInfo:
     description: str
     addresses: tuple[str, ...]
     xxl_scripts: bool
+    xxl_without_token: bool
+    max_concurrent: int | None
+    held: bool
+    fires_from: datetime | None
+    held_from: datetime | None
     has_token: bool
     has_xxl_token: bool
     jobs: int
@@ -75,6 +84,8 @@ class ExecutorInfo:
     link: LinkKind
     online: bool
     draining: bool
+    drained: bool
+    """An operator has taken it out of routing."""
     handlers: list[str] | None
     """Unknown for an XXL executor."""
     pools: dict[str, int]

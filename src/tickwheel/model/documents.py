@@ -1,7 +1,7 @@
 """What the API takes and answers, beyond single jobs, apps and runs."""
 
 import dataclasses
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -9,8 +9,9 @@ from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
 from tickwheel.model.apps import AppEntry
-from tickwheel.model.fields import STRICT, Instant, Params, Zone, describe
-from tickwheel.model.jobs import CronText, Interval, JobEntry, Script
+from tickwheel.model.calendars import Blackout, CalendarEntry
+from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
+from tickwheel.model.jobs import Interval, JobEntry, Script, When
 from tickwheel.model.runs import RunInfo
 
 T = TypeVar("T")
@@ -24,12 +25,13 @@ class Document:
     """A jobs file."""
 
     apps: Annotated[list[AppEntry], Field(max_length=10_000)] | None = None
+    calendars: Annotated[list[CalendarEntry], Field(max_length=1000)] | None = None
     jobs: Annotated[list[JobEntry], Field(max_length=MAX_JOBS)] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    kind: Literal["app", "job"]
+    kind: Literal["app", "calendar", "job"]
     name: str
     """`app`, or `app/job`."""
     action: Literal["create", "update", "delete"]
@@ -42,6 +44,7 @@ class Applied:
     changes: list[Change]
     unchanged: int
     dry_run: bool
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,47 @@ class Page(Generic[T]):
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class Trigger:
     params: Params | None = None
+    executor: Label | None = None
+    """Send it to this executor, as the list of executors names it, whatever the job's route."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Backfill:
+    """The job's due times from `start` to `end`, both included, run one after another."""
+
+    start: Instant
+    end: Instant
+    pace: Interval = timedelta(seconds=1)
+    """The least time from one's start to the next one's."""
+    params: Params | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Hold:
+    start: Instant | None = None
+    """From which due time on; now, if left out."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Rotation:
+    overlap: Duration = timedelta(0)
+    """How long the earlier token goes on working."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Drain:
+    executor: Label
+    drained: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """A job in a workflow, with its runs when one fire of the workflow is asked about."""
+
+    app: str
+    job: str
+    parents: list[str]
+    runs: list[RunInfo]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,21 +107,27 @@ class Runs:
 
 
 @dataclass(frozen=True, slots=True)
+class Backfilling:
+    fires: int
+
+
+@dataclass(frozen=True, slots=True)
 class NewToken:
     token: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
-class Preview:
-    cron: CronText | None = None
-    every: Interval | None = None
-    zone: Zone | None = None
+class Preview(When):
+    app: Name | None = None
+    job: Name | None = None
+    """With `app`, what the jitter is drawn from."""
     after: Instant | None = None
     count: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 5
 
     def __post_init__(self) -> None:
-        if (self.cron is None) == (self.every is None):
-            raise Invalid("give either cron or every")
+        self.check_when()
+        if not self.is_timed or self.fixed_delay:
+            raise Invalid("give cron, every or at; a fixed delay's times depend on how long its runs take")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +138,9 @@ class Times:
 DOCUMENT = TypeAdapter(Document)
 _ENTRY = TypeAdapter(JobEntry)
 KNOWN_FIELDS = {
-    field.name for kind in (Document, AppEntry, JobEntry, Script, Preview) for field in dataclasses.fields(kind)
+    field.name
+    for kind in (Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Trigger)
+    for field in dataclasses.fields(kind)
 }
 
 
@@ -104,7 +156,7 @@ def validate_document(value: object) -> Document:
     jobs = value.get("jobs") if isinstance(value, dict) else None
     if not isinstance(value, dict) or not isinstance(jobs, list) or len(jobs) > MAX_JOBS:
         return validate(DOCUMENT, value)
-    apps = validate(DOCUMENT, {**value, "jobs": None}).apps
+    rest = validate(DOCUMENT, {**value, "jobs": None})
     entries, problems = [], []
     for index, job in enumerate(jobs):
         try:
@@ -113,4 +165,4 @@ def validate_document(value: object) -> Document:
             problems += [{**each, "loc": ("jobs", index, *each["loc"])} for each in error.errors(include_url=False)]
     if problems:
         raise Invalid(describe(problems, KNOWN_FIELDS))
-    return Document(apps=apps, jobs=entries)
+    return dataclasses.replace(rest, jobs=entries)

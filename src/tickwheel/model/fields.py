@@ -85,7 +85,11 @@ def describe(problems: Iterable[Mapping[str, Any]], known_fields: Iterable[str] 
             text = "unknown field" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
         elif problem["type"] == "missing":
             text = "this field is required"
-        elif problem["type"] == "json_invalid" or "token" in path.lower() or isinstance(value, dict | list | bytes):
+        elif (
+            problem["type"] == "json_invalid"
+            or re.search("token|password|url|secret", path.lower())
+            or isinstance(value, dict | list | bytes)
+        ):
             text = problem["msg"]
         else:
             text = f"{problem['msg']}, not {excerpt(value)}"

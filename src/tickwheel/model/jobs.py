@@ -1,16 +1,30 @@
 """A job's definition and the rules that it must keep."""
 
+import re
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
-from tickwheel.model.fields import STRICT, AnyCase, Duration, Label, Name, Params, Prose, SourceCode, Zone
-from tickwheel.model.values import MILLISECOND, format_duration
-from tickwheel.schedule import Every, Schedule, cron_schedule
+from tickwheel.model.fields import (
+    NAME,
+    STRICT,
+    AnyCase,
+    Duration,
+    Instant,
+    Label,
+    Name,
+    Params,
+    Prose,
+    SourceCode,
+    Zone,
+)
+from tickwheel.model.retention import Keep
+from tickwheel.model.values import excerpt, format_duration
+from tickwheel.schedule import cron_schedule
 
 MIN_INTERVAL = timedelta(milliseconds=100)
 MAX_SHARDS = 10_000
@@ -54,6 +68,29 @@ class Language(StrEnum):
     NODE = "node"
     PHP = "php"
     POWERSHELL = "powershell"
+    PYTHON2 = "python2"
+    GROOVY = "groovy"
+    """This and `python2` run only on XXL executors."""
+
+
+class OnHoliday(StrEnum):
+    SKIP = "skip"
+    NEXT_WORKING_DAY = "next_working_day"
+    RUN = "run"
+    """Only the calendar's blackouts count."""
+
+
+class DependsMode(StrEnum):
+    ALL = "all"
+    ANY = "any"
+    EACH = "each"
+    """Once after every parent, as XXL-JOB's children do."""
+
+
+class DependsState(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    ENDED = "ended"
 
 
 class Source(StrEnum):
@@ -62,13 +99,16 @@ class Source(StrEnum):
     FILE = "file"
     CODE = "code"
     API = "api"
+    CONSOLE = "console"
+    IMPORT = "import"
 
 
 class JobState(StrEnum):
     ACTIVE = "active"
     PAUSED = "paused"
     MANUAL = "manual"
-    """It has no schedule, and runs only when triggered."""
+    """It has no schedule, and runs only when triggered or after its parents."""
+    HELD = "held"
     FINISHED = "finished"
     """Its schedule has no time left."""
 
@@ -87,6 +127,29 @@ def _at_least(least: timedelta) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _parent(text: str) -> str:
+    parts = [part.strip() for part in text.split("/")]
+    if len(parts) > 2 or not all(NAME.fullmatch(part) for part in parts):
+        raise Invalid(f"{excerpt(text)} is not a job; write its name, or app/name for one in another app")
+    return "/".join(parts)
+
+
+def parent_of(text: str, own_app: str) -> tuple[str, str]:
+    """The app and job that an entry of `depends_on` names."""
+    app, _, name = text.rpartition("/")
+    return app or own_app, name
+
+
+def _working_day(value: object) -> object:
+    text = str(value).strip().lower()
+    if text != "last" and not (re.fullmatch(r"-?[0-9]{1,2}", text) and 0 < abs(int(text)) <= 31):
+        raise Invalid(
+            f"{excerpt(value)} is not a working day of the month; write 1 to 31, last, or -2 for the one before"
+        )
+    return text if text == "last" else int(text)
+
+
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 CronText = Annotated[str, AfterValidator(_cron)]
 Interval = Annotated[Duration, _at_least(MIN_INTERVAL)]
 
@@ -98,12 +161,49 @@ class Script:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
-class JobSpec:
-    """When, what and how: everything about a job but its name and whether it is paused."""
+class When:
+    """The fields that decide a job's due times."""
 
     cron: CronText | None = None
     every: Interval | None = None
+    fixed_delay: Interval | None = None
+    at: Instant | None = None
     zone: Zone | None = None
+    start_at: Instant | None = None
+    end_at: Instant | None = None
+    jitter: Duration | None = None
+    calendar: Name | None = None
+    on_holiday: Annotated[OnHoliday, AnyCase] = OnHoliday.SKIP
+    working_day: Annotated[int | Literal["last"], BeforeValidator(_working_day)] | None = None
+
+    def check_when(self) -> None:
+        given = [name for name in ("cron", "every", "fixed_delay", "at") if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise Invalid(f"has both {given[0]} and {given[1]}; keep one")
+        if self.start_at and self.end_at and self.end_at < self.start_at:
+            raise Invalid("end_at is before start_at")
+        moves = self.working_day is not None or self.on_holiday is OnHoliday.NEXT_WORKING_DAY
+        if self.calendar is None and (moves or self.on_holiday is not OnHoliday.SKIP):
+            raise Invalid("working_day and on_holiday need a calendar")
+        if self.working_day is not None and self.on_holiday is not OnHoliday.SKIP:
+            raise Invalid("working_day never falls on a holiday; leave on_holiday out")
+        if (moves or self.jitter) and given in ([], ["fixed_delay"]):
+            raise Invalid("jitter, working_day and next_working_day need cron, every or at")
+
+    @property
+    def is_timed(self) -> bool:
+        return any(each is not None for each in (self.cron, self.every, self.fixed_delay, self.at))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class JobSpec(When):
+    """When, what and how: everything about a job but its name and whether it is paused."""
+
+    depends_on: Annotated[tuple[Annotated[str, AfterValidator(_parent)], ...], OneOrMore, Field(max_length=1000)] = ()
+    depends_mode: Annotated[DependsMode, AnyCase] = DependsMode.ALL
+    depends_state: Annotated[DependsState, AnyCase] = DependsState.SUCCEEDED
+    depends_while_paused: bool = False
+    """A pause stops its schedule only, and it still follows its parents."""
     handler: Label | None = None
     script: Script | None = None
     params: Params = ""
@@ -118,24 +218,15 @@ class JobSpec:
     retries: Annotated[int, Field(ge=0, le=1000)] = 0
     retry_delay: Duration = timedelta(seconds=2)
     retry_backoff: Annotated[float, Field(ge=1, le=10)] = 2.0
+    keep: Keep | None = None
     description: Prose = ""
     owner: Prose = ""
     tags: Annotated[tuple[Label, ...], Field(max_length=50)] = ()
 
     def __post_init__(self) -> None:
-        if self.cron is not None and self.every is not None:
-            raise Invalid("has both cron and every; keep one")
+        self.check_when()
         if (self.handler is None) == (self.script is None):
             raise Invalid("needs either a handler or a script, and not both")
-
-    def schedule(self, default_zone: str) -> Schedule | None:
-        if self.cron is not None:
-            return cron_schedule(self.cron, self.zone or default_zone)
-        return None if self.every is None else Every(self.every // MILLISECOND)
-
-    @property
-    def is_timed(self) -> bool:
-        return self.cron is not None or self.every is not None
 
     @property
     def runs_code(self) -> bool:

@@ -1,8 +1,11 @@
 """What can become of a run, and why."""
 
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Protocol, TypeVar
 
 
 class State(StrEnum):
@@ -51,6 +54,15 @@ class Reason(StrEnum):
     """It was told to stop, and the executor never confirmed that it had."""
     LATE_RESULT = "late_result"
     """A result came after the run was given up as lost."""
+    APP_LIMIT = "app_limit"
+    """The app has as many runs going as its `max_concurrent` allows."""
+    BACKFILL = "backfill"
+    """It waits for its turn in a backfill."""
+    CALENDAR = "calendar"
+    CALENDAR_UNKNOWN = "calendar_unknown"
+    PARENT_FAILED = "parent_failed"
+    PARENT_SUCCEEDED = "parent_succeeded"
+    PARENT_SKIPPED = "parent_skipped"
 
 
 class Cause(StrEnum):
@@ -60,6 +72,46 @@ class Cause(StrEnum):
     MISFIRE = "misfire"
     """A due time that was past its grace, run all the same by `fire_once` or `catch_up`."""
     TRIGGER = "trigger"
+    PARENT = "parent"
+    BACKFILL = "backfill"
+
+
+SCHEDULED_ROOT = 1
+"""A due time of the schedule has the fire key 0, and the fires that follow from it in a workflow have this one."""
+
+
+def request_key(now_ms: int) -> int:
+    """The fire key of a trigger or backfill. It tells when that was asked for, which a later pause must know."""
+    return now_ms << 20 | secrets.randbits(20)
+
+
+def requested_at(fire_key: int) -> int:
+    return fire_key >> 20
+
+
+def workflow_keys(fire_key: int) -> tuple[int, ...]:
+    """The keys of the fires that belong to one workflow with this one, given the same due time."""
+    return (0, SCHEDULED_ROOT) if fire_key <= SCHEDULED_ROOT else (fire_key,)
+
+
+class Attempt(Protocol):
+    @property
+    def shard_index(self) -> int: ...
+    @property
+    def attempt(self) -> int: ...
+    @property
+    def state(self) -> str: ...
+    @property
+    def reason(self) -> str | None: ...
+
+
+A = TypeVar("A", bound=Attempt)
+
+
+def deciding_runs(runs: Iterable[A]) -> list[A]:
+    """Of a fire's runs, each shard's last attempt. A retry that a late result made needless is not one."""
+    real = (run for run in runs if (run.state, run.reason) != (State.SKIPPED, Reason.LATE_RESULT))
+    return list({run.shard_index: run for run in sorted(real, key=lambda run: (run.shard_index, run.attempt))}.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,6 +138,8 @@ class RunInfo:
     executor: str | None
     params: str | None
     """Set when a trigger gave other params than the job's."""
+    parents: dict[str, str]
+    """The messages of the parents that it followed."""
     message: str | None
     progress: float | None
     """From 0 to 1, as the handler last reported it."""

@@ -1,43 +1,37 @@
-"""Who is calling, and what they may do."""
+"""From a token to a caller."""
 
 import hashlib
 import secrets
-from dataclasses import dataclass
+
+import msgspec
 
 from tickwheel.engine.clock import monotonic_ms
-from tickwheel.errors import Forbidden, Invalid, Unauthorized
-from tickwheel.model.jobs import JobSpec
+from tickwheel.errors import Invalid, Unauthorized
+from tickwheel.model.apps import APP_SPEC
+from tickwheel.model.users import Role, TokenKind
+from tickwheel.service.callers import RIGHTS, Caller, app_caller
 from tickwheel.service.context import Context
-from tickwheel.store import cluster, definitions
+from tickwheel.store import cluster, definitions, people
+from tickwheel.store.database import Tx
 from tickwheel.store.definitions import AppRow, TokenRow
+from tickwheel.store.people import UserRow
 
 XXL_TOKENS_FRESH_MS = 1000
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
-    app_id: int | None = None
-    """Set for an app's token, which may declare, trigger and read that app's jobs, but not scripts."""
+class StoredRights(msgspec.Struct, kw_only=True):
+    admin: bool = False
+    roles: dict[int, Role] = {}
+    scripts: bool = False
+    disabled: bool = False
+
+    @classmethod
+    def of(cls, user: UserRow) -> "StoredRights":
+        return msgspec.json.decode(user.rights, type=cls)
 
     @property
-    def is_admin(self) -> bool:
-        return self.app_id is None
-
-    def need_admin(self, to: str) -> None:
-        if not self.is_admin:
-            raise Forbidden(f"an app's token may not {to}; use the administrator's token")
-
-    def need_app(self, app_id: int | None, name: str) -> None:
-        """Says the same of an app that does not exist, so that a token cannot be used to look for others."""
-        if not self.is_admin and app_id != self.app_id:
-            raise Forbidden(f"this token is not one of app {name!r}")
-
-    def need_right_to(self, spec: JobSpec) -> None:
-        if spec.runs_code:
-            self.need_admin("use scripts or commands")
-
-
-ADMIN = Caller()
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
 
 
 def new_token() -> str:
@@ -48,41 +42,71 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
+async def _caller_of(tx: Tx, token: TokenRow) -> Caller | None:
+    if token.kind == TokenKind.ADMIN:
+        return Caller(name="the administrator's token", is_admin=True)
+    if token.kind == TokenKind.APP:
+        apps = await definitions.apps(tx, [token.owner_id])
+        return app_caller(token.owner_id, apps[0].name, token.expires_at) if apps else None
+    user = await people.user(tx, token.owner_id)
+    if user is None or (stored := StoredRights.of(user)).disabled:
+        return None
+    return Caller(
+        name=user.name,
+        is_admin=stored.admin,
+        rights={app_id: RIGHTS[role] for app_id, role in stored.roles.items()},
+        writes_scripts=stored.scripts,
+        user_id=user.id,
+        token_digest=token.digest,
+        expires_at=token.expires_at,
+    )
+
+
 class Access:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._read_at = -XXL_TOKENS_FRESH_MS
         self._by_xxl_token: dict[str, list[AppRow]] = {}
+        self._without_token: list[AppRow] = []
 
-    async def authenticate(self, token: str | None) -> Caller:
+    async def authenticate(self, token: str | None, *, session: str | None = None) -> Caller:
+        """A session is good only for the face that `Users.log_in` made it for, and is never a bearer token."""
         if not token:
             raise Unauthorized("no token was given; send `Authorization: Bearer TOKEN`, or set TICKWHEEL_TOKEN")
         async with self.context.db.read() as tx:
             found = await definitions.find_token(tx, digest(token))
-        if found is None:
-            raise Unauthorized("the token is not known here; check TICKWHEEL_TOKEN")
-        return Caller(found.app_id)
+            fits = found is not None and (found.label if found.kind == TokenKind.SESSION else None) == session
+            caller = await _caller_of(tx, found) if found and fits else None
+        if caller is None or (caller.expires_at is not None and caller.expires_at <= self.context.now()):
+            raise Unauthorized("the token is not known here, or has expired; check TICKWHEEL_TOKEN")
+        return caller
 
     async def set_up_admin(self, token: str | None) -> str | None:
         """Put the given token in force. With none given and none stored, make one up and return it, this once."""
         async with self.context.db.write() as tx:
             await cluster.take(tx, cluster.DEFINITIONS, 1)
-            stored = await definitions.tokens(tx)
-            if token is None and any(row.app_id is None for row in stored):
+            if token is None and await definitions.tokens(tx, [TokenKind.ADMIN]):
                 return None
             chosen = token or new_token()
-            if any(row.digest == digest(chosen) and row.app_id is not None for row in stored):
-                raise Invalid("TICKWHEEL_ADMIN_TOKEN is an app's token already; choose another")
-            await definitions.replace_tokens(tx, [TokenRow(digest(chosen), None, self.context.now())])
+            taken = await definitions.find_token(tx, digest(chosen))
+            if taken is not None and taken.kind != TokenKind.ADMIN:
+                raise Invalid("TICKWHEEL_ADMIN_TOKEN is an app's or a user's token already; choose another")
+            now = self.context.now()
+            await definitions.replace_token(
+                tx, TokenRow(digest(chosen), TokenKind.ADMIN, 0, "", now), earlier_until=now
+            )
         return None if token else chosen
 
     async def xxl_apps(self, token: str, *, fresh: bool = False) -> list[AppRow]:
         """The apps that an XXL token opens. Every callback asks, so an answer is good for a moment."""
-        if fresh or token not in self._by_xxl_token or monotonic_ms() - self._read_at > XXL_TOKENS_FRESH_MS:
+        known = token in self._by_xxl_token or self._without_token
+        if fresh or not known or monotonic_ms() - self._read_at > XXL_TOKENS_FRESH_MS:
             async with self.context.db.read() as tx:
                 apps = await definitions.apps(tx)
-            self._read_at, self._by_xxl_token = monotonic_ms(), {}
+            self._read_at, self._by_xxl_token, self._without_token = monotonic_ms(), {}, []
             for app in apps:
-                if app.xxl_token:
+                if APP_SPEC.validate_json(app.spec).xxl_without_token:
+                    self._without_token.append(app)
+                elif app.xxl_token:
                     self._by_xxl_token.setdefault(app.xxl_token, []).append(app)
-        return self._by_xxl_token.get(token, [])
+        return self._by_xxl_token.get(token, []) + self._without_token

@@ -6,15 +6,18 @@ each job. An old executor that restarts during a rollout changes nothing, becaus
 
 import logging
 import re
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 from pydantic import TypeAdapter
 
-from tickwheel.errors import Invalid, Unavailable
+from tickwheel.errors import Invalid, TickwheelError
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.jobs import JobEntry, Source, load_spec
-from tickwheel.service.access import Caller, digest
+from tickwheel.service.access import digest
+from tickwheel.service.callers import APP_TOKEN_RIGHTS, Caller, app_caller
+from tickwheel.service.context import Request
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.store import definitions, ledger
 from tickwheel.store.database import Tx
@@ -43,7 +46,7 @@ class Declared(msgspec.Struct):
 def declared_by(app: AppRow, jobs: list[dict[str, Any]], handlers: list[str]) -> Declared:
     entries = validate(DOCUMENT, {"jobs": [{**job, "app": app.name} for job in jobs]}).jobs or []
     for entry in entries:
-        Caller(app.id).need_right_to(entry)
+        app_caller(app.id, app.name).need_right_to_define(None, entry)
     by_name = {entry["name"]: entry for entry in _ENTRIES.dump_python(entries, mode="json", exclude_none=True)}
     if len(by_name) < len(entries):
         raise Invalid("jobs: two have the same name; rename one")
@@ -60,9 +63,10 @@ class Code:
         async def compare(tx: Tx, edit: Edit) -> None:
             running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
             before = {release.digest: release for release in await definitions.releases(tx, app_id)}
-            releases = dict(before)
+            releases, is_new = dict(before), False
             if arriving is not None and arriving.digest in running:
                 known = releases.get(arriving.digest)
+                is_new = known is None
                 if known is None or known.left_at is not None:
                     releases[arriving.digest] = Release(app_id, arriving.digest, arriving.text, edit.now, None)
             for key, release in releases.items():
@@ -71,35 +75,37 @@ class Code:
             if not releases or (releases == before and arriving is None):
                 return
             for app in await definitions.apps(tx, [app_id]):
-                await _follow(tx, edit, app, releases, redefine=releases != before)
-            if releases != before:
-                edit.releases[app_id] = list(releases.values())
+                await _follow(tx, edit, app, releases, redefine=releases != before, is_new=is_new)
 
-        await self.edits.make(compare)
+            async def store(request: Request, _: dict[int, int]) -> None:
+                await definitions.replace_releases(request.tx, app_id, list(releases.values()))
+
+            if releases != before:
+                edit.steps.append(store)
+
+        code = Caller(name="the app's code", is_app=True, rights={app_id: APP_TOKEN_RIGHTS})
+        await self.edits.make(code, compare)
 
     async def reconcile_quietly(self, app_id: int) -> None:
         try:
             await self.reconcile(app_id)
-        except Unavailable as error:
+        except TickwheelError as error:
             log.warning("declared_jobs_not_updated app_id=%d: %s", app_id, error)
 
 
-async def _follow(tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool) -> None:
+async def _follow(
+    tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool, is_new: bool
+) -> None:
     """Bring the jobs in line and remove the releases that are over. An operator's edit lasts until the next one."""
     declared = {key: msgspec.json.decode(release.declared, type=Declared) for key, release in releases.items()}
     live = sorted((release for release in releases.values() if release.left_at is None), key=lambda r: r.arrived_at)
     wanted = {name: job for release in live for name, job in declared[release.digest].jobs.items()}
 
     def is_over(gone: Release) -> bool:
-        """Whether a successor runs. Executors that are merely down must not lose their jobs."""
+        """Whether a successor runs: the same program, or one never seen before. Being down alone loses no job."""
         handlers = set(declared[gone.digest].handlers)
-        return gone.left_at is not None and (
-            not declared[gone.digest].jobs
-            or any(
-                release.arrived_at >= gone.left_at or handlers.intersection(declared[release.digest].handlers)
-                for release in live
-            )
-        )
+        same_program = any(handlers.intersection(declared[release.digest].handlers) for release in live)
+        return gone.left_at is not None and (same_program or is_new)
 
     over = [release for release in releases.values() if is_over(release)]
     for release in over:
@@ -110,10 +116,10 @@ async def _follow(tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release],
     stored = {job.name: job for job in await definitions.jobs_named(tx, app.id, wanted.keys() | obsolete)}
     for name in obsolete & stored.keys():
         if stored[name].source == Source.CODE:
-            edit.delete_job(app.name, stored[name], retire=True)
+            edit.delete_job(app, stored[name], retire=True)
     retired = {job.name: job for job in await definitions.retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
     for entry in _ENTRIES.validate_python(list(wanted.values())):
         old = stored.get(entry.name)
         if old is None or (redefine and not load_spec(old.spec).runs_code):
             old = old or retired.get(entry.name)
-            edit.define_job(app, entry.name, old, entry, None if old else entry.paused, Source.CODE)
+            edit.define_job(app, entry.name, old, replace(entry, paused=None) if old else entry, Source.CODE)

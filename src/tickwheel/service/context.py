@@ -16,11 +16,6 @@ from tickwheel.store.inbox import Note
 CONFIRM_MS = 20_000
 
 
-def new_key() -> int:
-    """A positive number that no other request has."""
-    return secrets.randbits(62) + 1
-
-
 @dataclass(slots=True)
 class Request:
     """A transaction, and the notes that are to commit with it."""
@@ -41,7 +36,7 @@ class Context:
     @asynccontextmanager
     async def request(self, *, confirm: bool = True, seconds: int = 15) -> AsyncIterator[Request]:
         """On leaving, the change is stored; with `confirm`, the leaders of the apps told have also put it in force."""
-        key = new_key()
+        key = secrets.randbits(62) + 1
         async with self.db.write(seconds) as tx:
             request = Request(tx)
             yield request

@@ -2,27 +2,37 @@
 
 from tickwheel.engine.core import Engine
 from tickwheel.service.access import Access
+from tickwheel.service.alerts import Alerts
 from tickwheel.service.apps import Apps
+from tickwheel.service.audit import Audit
+from tickwheel.service.calendars import Calendars
 from tickwheel.service.code import Code
 from tickwheel.service.context import Context
 from tickwheel.service.edits import Edits
 from tickwheel.service.files import Files
+from tickwheel.service.fires import Fires
 from tickwheel.service.jobs import Jobs
 from tickwheel.service.runs import ReadXxlLog, Runs
+from tickwheel.service.users import Users
 from tickwheel.service.xxl import XxlExecutors
 
 
 class Services:
     def __init__(self, engine: Engine, read_xxl_log: ReadXxlLog) -> None:
         self.engine = engine
-        context = Context(engine)
-        edits = Edits(context)
+        self.context = context = Context(engine)
+        self.edits = edits = Edits(context)
         self.access = Access(context)
+        self.alerts = Alerts(edits)
         self.apps = Apps(edits)
+        self.audit = Audit(context)
+        self.calendars = Calendars(edits)
         self.code = Code(edits)
         self.files = Files(edits)
+        self.fires = Fires(context)
         self.jobs = Jobs(edits)
         self.runs = Runs(context, read_xxl_log)
+        self.users = Users(context)
         self.xxl = XxlExecutors(self.access)
         engine.members.on_native_change = self._follow_code
 

@@ -3,86 +3,113 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, fields
+from typing import Any
 
+from tickwheel.errors import Invalid
+from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.documents import Change
-from tickwheel.model.jobs import JobBody, JobSpec, Source, dump_spec, load_spec
-from tickwheel.service.access import Caller
+from tickwheel.model.jobs import SPEC, JobBody, JobSpec, Source, dump_spec, load_spec
+from tickwheel.model.values import from_ms
+from tickwheel.service import graph
+from tickwheel.service.audit import Values, entry
+from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context, Request
-from tickwheel.store import cluster, definitions
+from tickwheel.store import cluster, definitions, people
 from tickwheel.store.database import Tx, chunks
-from tickwheel.store.definitions import AppRow, JobRow, Release, TokenRow
+from tickwheel.store.definitions import AppRow, Edge, JobRow, TokenRow
 from tickwheel.store.inbox import ITEMS_A_NOTE, AppChanged, JobsChanged
+from tickwheel.store.people import AuditRow
+
+WARN_DAYS = 60
+"""How long before a calendar runs out users are told."""
 
 _SPEC_FIELDS = [each.name for each in fields(JobSpec)]
+
+Step = Callable[[Request, dict[int, int]], Awaitable[None]]
+"""A further write in an edit's transaction. It is given the ids that new apps got."""
 
 
 @dataclass(slots=True)
 class Edit:
-    """What is to change. Until it is stored, a new app has a negative id and a new job has none."""
+    """What is to change. Until it is stored, a new app has a negative id and a new job 0, unless they bring theirs."""
 
+    caller: Caller
     now: int
-    apps: list[AppRow] = field(default_factory=list)
-    tokens: list[TokenRow] = field(default_factory=list)
+    new_apps: list[AppRow] = field(default_factory=list)
+    changed_apps: list[AppRow] = field(default_factory=list)
+    tokens: list[tuple[TokenRow, int]] = field(default_factory=list)
+    """Each with how long the app's earlier token still works."""
+    calendars: dict[str, str | None] = field(default_factory=dict)
     jobs: list[tuple[JobRow | None, JobRow]] = field(default_factory=list)
-    releases: dict[int, list[Release]] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    audit: list[AuditRow] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     unchanged: int = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.apps or self.tokens or self.jobs or self.releases)
+        return not (self.new_apps or self.changed_apps or self.tokens or self.calendars or self.jobs or self.steps)
 
-    def define_job(
-        self, app: AppRow, name: str, old: JobRow | None, spec: JobSpec, paused: bool | None, source: Source
-    ) -> None:
-        text = dump_spec(spec)
-        timed = spec.is_timed
-        title = f"{app.name}/{name}"
+    def record(self, action: str, app_id: int | None, target: str, before: Values = None, after: Values = None) -> None:
+        self.audit.append(entry(self.now, self.caller, action, app_id, target, before, after))
+
+    def define_job(self, app: AppRow, name: str, old: JobRow | None, body: JobBody, source: Source) -> None:
+        caller, title, text = self.caller, f"{app.name}/{name}", dump_spec(body)
+        caller.need(Right.DEFINE, app.id, app.name)
+        search = "\n".join((name, body.handler or "", body.description, body.owner, *body.tags)).casefold()
+        derived: dict[str, Any] = {"spec": text, "timed": body.is_timed, "calendar": body.calendar, "search": search}
         if old is None:
-            paused_at = self.now if paused else None
-            row = JobRow(0, app.id, name, 0, False, text, timed, source, 1, self.now, self.now, paused_at)
-            self.jobs.append((None, row))
+            caller.need_right_to_define(None, body)
+            times: dict[str, Any] = {"updated_at": self.now, "script_updated_at": self.now}
+            paused_at = self.now if body.paused else None
+            new = JobRow(0, app.id, name, 0, False, source=source, version=1, paused_at=paused_at, **times, **derived)
+            self.jobs.append((None, new))
             self.changes.append(Change(kind="job", name=title, action="create"))
+            self.record("job.create", app.id, title, None, SPEC.dump_json(body, exclude_defaults=True).decode())
             return
-        new = _with_pause(old, paused, self.now)._replace(tombstone=0, retired=False)
-        differing = ["paused"] if new.paused_at != old.paused_at else []
-        if text != old.spec:
-            was = load_spec(old.spec)
-            if edited := [each for each in _SPEC_FIELDS if getattr(was, each) != getattr(spec, each)]:
-                differing = edited + differing
-                new = new._replace(spec=text, timed=timed, version=old.version + 1, updated_at=self.now)
-                if source is not Source.API:  # an edit by hand leaves the job its file's, or its code's
-                    new = new._replace(source=source)
-                if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
-                    new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
+        new = self._with_pause(app, old, body.paused)._replace(tombstone=0, retired=False)
+        was = body if text == old.spec else load_spec(old.spec)
+        edited = [] if was is body else [each for each in _SPEC_FIELDS if getattr(was, each) != getattr(body, each)]
+        if edited:
+            caller.need_right_to_define(was, body)
+            new = new._replace(version=old.version + 1, updated_at=self.now, **derived)
+            if source not in (Source.API, Source.CONSOLE):  # an edit by hand leaves the job its file's, or its code's
+                new = new._replace(source=source)
+            if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
+                new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
+            values = (SPEC.dump_json(each, include=set(edited)).decode() for each in (was, body))
+            self.record("job.update", app.id, title, *values)
+        if old.tombstone:
+            self.record("job.restore", app.id, title)
         if new == old:
             self.unchanged += 1
             return
         self.jobs.append((old, new))
-        self.changes.append(Change(kind="job", name=title, action="update", fields=tuple(differing)))
+        differing = (*edited, *(["paused"] if new.paused_at != old.paused_at else []))
+        self.changes.append(Change(kind="job", name=title, action="update", fields=differing))
 
-    def define_job_for(
-        self, caller: Caller, app: AppRow, name: str, old: JobRow | None, body: JobBody, source: Source
-    ) -> None:
-        if not caller.is_admin:
-            caller.need_right_to(body)
-            if old is not None:
-                caller.need_right_to(load_spec(old.spec))
-                if body.paused is not None and body.paused != (old.paused_at is not None):
-                    caller.need_admin("pause or resume a job")
-        self.define_job(app, name, old, body, body.paused, source)
-
-    def pause_job(self, old: JobRow, paused: bool) -> None:
+    def pause_job(self, app: AppRow, old: JobRow, paused: bool) -> None:
         # Also when it is so already: an earlier request may have stored it and not yet have been confirmed.
-        self.jobs.append((old, _with_pause(old, paused, self.now)))
+        self.caller.need(Right.OPERATE, app.id, app.name)
+        self.jobs.append((old, self._with_pause(app, old, paused)))
 
-    def delete_job(self, app_name: str, old: JobRow, *, retire: bool = False) -> None:
+    def _with_pause(self, app: AppRow, job: JobRow, paused: bool | None) -> JobRow:
+        if paused is None or paused == (job.paused_at is not None):
+            return job
+        self.caller.need(Right.OPERATE, app.id, app.name)
+        action = "job.pause" if paused else "job.resume"
+        self.record(action, app.id, f"{app.name}/{job.name}", {"paused": not paused}, {"paused": paused})
+        return job._replace(paused_at=self.now if paused else None)
+
+    def delete_job(self, app: AppRow, old: JobRow, *, retire: bool = False) -> None:
+        if not retire:
+            self.caller.need(Right.DELETE, app.id, app.name)
+        title = f"{app.name}/{old.name}"
         self.jobs.append((old, old._replace(tombstone=old.id, retired=retire, updated_at=self.now)))
-        self.changes.append(Change(kind="job", name=f"{app_name}/{old.name}", action="delete"))
-
-
-def _with_pause(job: JobRow, paused: bool | None, now: int) -> JobRow:
-    return job if paused is None else job._replace(paused_at=(job.paused_at or now) if paused else None)
+        self.changes.append(Change(kind="job", name=title, action="delete"))
+        was = SPEC.dump_json(load_spec(old.spec), exclude_defaults=True).decode()
+        self.record("job.retire" if retire else "job.delete", app.id, title, was)
 
 
 Compare = Callable[[Tx, Edit], Awaitable[None]]
@@ -92,52 +119,110 @@ class Edits:
     def __init__(self, context: Context) -> None:
         self.context = context
 
-    async def make(self, compare: Compare, *, dry_run: bool = False) -> Edit:
+    async def make(self, caller: Caller, compare: Compare, *, dry_run: bool = False) -> Edit:
         """`compare` reads what is stored and fills in the edit. It runs again if something changed in between."""
         context = self.context
+
+        async def prepare(tx: Tx) -> Edit:
+            await compare(tx, edit := Edit(caller, context.now()))
+            await _check_references(tx, edit)
+            return edit
+
         async with context.db.read(seconds=120) as tx:
             seen = await cluster.counter(tx, cluster.DEFINITIONS)
-            await compare(tx, edit := Edit(context.now()))
+            edit = await prepare(tx)
         if dry_run or edit.is_empty:
             return edit
         async with context.request(seconds=15 + len(edit.jobs) // 1000) as request:
             if (await cluster.take(request.tx, cluster.DEFINITIONS, 1)).start != seen + 1:
-                await compare(request.tx, edit := Edit(context.now()))
+                edit = await prepare(request.tx)
             await self._store(request, edit)
         return edit
 
     async def _store(self, request: Request, edit: Edit) -> None:
         tx = request.tx
-        new_apps = [app for app in edit.apps if app.id < 0]
-        ids = dict(
-            zip((app.id for app in new_apps), await cluster.take(tx, cluster.APP_IDS, len(new_apps)), strict=True)
-        )
-        await definitions.save_apps(
-            tx,
-            new=[app._replace(id=ids[app.id]) for app in new_apps],
-            changed=[app for app in edit.apps if app.id > 0],
-        )
-        tokens = [token._replace(app_id=ids.get(token.app_id or 0, token.app_id)) for token in edit.tokens]
-        await definitions.replace_tokens(tx, tokens)
-        rekeyed = {token.app_id for token in tokens if token.app_id is not None}
-        for app_id in rekeyed | {ids.get(app.id, app.id) for app in edit.apps}:
+        await cluster.skip_to(tx, cluster.APP_IDS, max((app.id for app in edit.new_apps), default=0))
+        unnumbered = [app.id for app in edit.new_apps if app.id < 0]
+        ids = dict(zip(unnumbered, await cluster.take(tx, cluster.APP_IDS, len(unnumbered)), strict=True))
+        new_apps = [app._replace(id=ids.get(app.id, app.id)) for app in edit.new_apps]
+        await definitions.save_apps(tx, new=new_apps, changed=edit.changed_apps)
+        rekeyed = set()
+        for token, overlap_ms in edit.tokens:
+            rekeyed.add(app_id := ids.get(token.owner_id, token.owner_id))
+            await definitions.replace_token(tx, token._replace(owner_id=app_id), earlier_until=edit.now + overlap_ms)
+        for app_id in rekeyed | {app.id for app in (*new_apps, *edit.changed_apps)}:
             request.tell(app_id, AppChanged(token_changed=app_id in rekeyed))
+        await definitions.save_calendars(tx, edit.calendars)
 
-        fresh = [new for old, new in edit.jobs if old is None]
-        job_ids = await cluster.take(tx, cluster.JOB_IDS, len(fresh))
-        fresh = [
-            job._replace(id=job_id, app_id=ids.get(job.app_id, job.app_id))
-            for job, job_id in zip(fresh, job_ids, strict=True)
-        ]
-        changed = [new for old, new in edit.jobs if old is not None]
-        replaced = [old for old, new in edit.jobs if old is not None and old.version != new.version]
-        await definitions.save_jobs(tx, new=fresh, changed=changed, replaced=replaced)
-        by_app = defaultdict(list)
-        for job in (*changed, *fresh):
-            by_app[job.app_id].append(job.id)
-        now = self.context.now()
-        for app_id, of_app in by_app.items():
-            for part in chunks(of_app, ITEMS_A_NOTE):
-                request.tell(app_id, JobsChanged(part, now))
-        for app_id, releases in edit.releases.items():
-            await definitions.replace_releases(tx, app_id, releases)
+        affected = set(await _store_jobs(tx, edit, ids))
+        for name in edit.calendars:
+            affected.update(await definitions.live_job_ids(tx, calendar=name))
+        tell_jobs_changed(request, affected, self.context.now())
+        for step in edit.steps:
+            await step(request, ids)
+        for rows in chunks(edit.audit, 10_000):
+            await people.record(tx, [row._replace(app_id=ids.get(row.app_id or 0, row.app_id)) for row in rows])
+
+
+def tell_jobs_changed(request: Request, jobs: set[tuple[int, int]], at: int, *, backdated: bool = False) -> None:
+    by_app = defaultdict(list)
+    for app_id, job_id in sorted(jobs):
+        by_app[app_id].append(job_id)
+    for app_id, job_ids in by_app.items():
+        for part in chunks(job_ids, ITEMS_A_NOTE):
+            request.tell(app_id, JobsChanged(part, at, backdated))
+
+
+async def _store_jobs(tx: Tx, edit: Edit, app_ids: dict[int, int]) -> list[tuple[int, int]]:
+    """Returns the app and id of each job that its leader must read anew: these, and their parents."""
+    if not edit.jobs:
+        return []
+    fresh = [new for old, new in edit.jobs if old is None]
+    if brought := max((job.id for job in fresh), default=0):
+        await cluster.skip_to(tx, cluster.JOB_IDS, brought)
+    job_ids = iter(await cluster.take(tx, cluster.JOB_IDS, sum(not job.id for job in fresh)))
+    fresh = [job._replace(id=job.id or next(job_ids), app_id=app_ids.get(job.app_id, job.app_id)) for job in fresh]
+    changed = [new for old, new in edit.jobs if old is not None]
+    replaced = [old for old, new in edit.jobs if old is not None and old.version != new.version]
+    await definitions.save_jobs(tx, new=[], changed=changed, replaced=replaced)
+    for part in chunks(fresh, 10_000):
+        await definitions.save_jobs(tx, new=part, changed=[], replaced=[])
+    affected = [(job.app_id, job.id) for job in (*changed, *fresh)]
+
+    had = [old for old, _ in edit.jobs if old is not None and graph.has_parents(old)]
+    have = [job for job in (*changed, *fresh) if graph.has_parents(job)]
+    if had or have:
+        ids = {app.name: app.id for app in await definitions.apps(tx)}
+        names = {app_id: name for name, app_id in ids.items()}
+        old_edges, new_edges = (
+            [
+                Edge(job.id, *key, job.app_id)
+                for job in jobs
+                for key in graph.parent_keys(load_spec(job.spec), names[job.app_id], ids)
+            ]
+            for jobs in (had, have)
+        )
+        await definitions.replace_edges(tx, [job.id for job in had], [edge for edge in new_edges if edge.parent_app_id])
+        parents = {(edge.parent_app_id, edge.parent_name) for edge in set(old_edges) ^ set(new_edges)}
+        affected += [(job.app_id, job.id) for job in (await graph.rows_of(tx, parents)).values()]
+    return affected
+
+
+async def _check_references(tx: Tx, edit: Edit) -> None:
+    used = {new.calendar: new for _, new in edit.jobs if new.calendar and not new.tombstone}
+    if used or edit.calendars:
+        calendars = await definitions.calendars(tx) | edit.calendars
+        for name, job in used.items():
+            if not calendars.get(name):
+                raise Invalid(f"job {job.name}: calendar: there is no calendar {name!r}; add it under `calendars`")
+        today, soon = from_ms(edit.now), from_ms(edit.now + WARN_DAYS * 86_400_000)
+        for name in sorted(used.keys() | edit.calendars.keys()):
+            spec = calendars[name]
+            if spec and (year := first_unknown_year(load_calendar(spec), today.year, soon.year - today.year)):
+                edit.warnings.append(
+                    f"calendar {name}: the holidays of {year} are not known yet, and its jobs are skipped in that year;"
+                    " upgrade the holidays package, or list the dates and add the year to known_years"
+                )
+    if any(new.tombstone or graph.has_parents(new) for _, new in edit.jobs):
+        app_ids = {app.name: app.id for app in (*await definitions.apps(tx), *edit.new_apps)}
+        edit.warnings += await graph.check(tx, edit.caller, edit.jobs, app_ids)

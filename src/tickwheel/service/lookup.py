@@ -3,10 +3,11 @@
 from tickwheel.errors import Invalid, NotFound
 from tickwheel.model.fields import NAME
 from tickwheel.model.values import excerpt
-from tickwheel.service.access import Caller
-from tickwheel.store import definitions
+from tickwheel.service.callers import Caller, Right
+from tickwheel.store import definitions, history
 from tickwheel.store.database import Tx
 from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store.history import NamedRun
 
 MAX_ID = 2**63 - 1
 
@@ -18,22 +19,29 @@ def is_name(text: str) -> bool:
 
 async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
     app = await definitions.app_named(tx, name) if is_name(name) else None
-    caller.need_app(app and app.id, name)
+    caller.need(Right.VIEW, app.id if app else None, name)
     if app is None:
         raise NotFound(f"there is no app {excerpt(name)}; `tickwheel apps list` shows those there are")
     return app
 
 
-async def find_job(tx: Tx, caller: Caller, app_name: str, name: str) -> JobRow:
+async def find_job(tx: Tx, caller: Caller, app_name: str, name: str) -> tuple[AppRow, JobRow]:
     app = await find_app(tx, caller, app_name)
     for job in await definitions.jobs_named(tx, app.id, [name] if is_name(name) else []):
-        return job
+        return app, job
     raise NotFound(f"app {app.name} has no job {excerpt(name)}; `tickwheel jobs list` shows those there are")
 
 
-async def app_filter(tx: Tx, caller: Caller, name: str | None) -> int | None:
-    """The one app that a list is limited to, by its filter or by its caller."""
-    return caller.app_id if name is None else (await find_app(tx, caller, name)).id
+async def find_run(tx: Tx, caller: Caller, run_id: int) -> NamedRun:
+    found = await history.run(tx, run_id) if 0 < run_id <= MAX_ID else None
+    if found is None or not caller.may(Right.VIEW, found.run.app_id):
+        raise NotFound(f"there is no run {run_id}")
+    return found
+
+
+async def app_filter(tx: Tx, caller: Caller, name: str | None) -> list[int] | None:
+    """The apps that a list is limited to, by its filter or by its caller."""
+    return caller.app_ids if name is None else [(await find_app(tx, caller, name)).id]
 
 
 def read_cursor(cursor: str | None, parts: int) -> list[int] | None:

@@ -3,16 +3,18 @@
 from collections.abc import Awaitable, Callable, Collection
 from datetime import datetime
 
-from tickwheel.errors import Conflict, NotFound
+import msgspec
+
+from tickwheel.errors import Conflict
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import Page
 from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State
 from tickwheel.model.values import from_ms, gap_notice
-from tickwheel.service.access import Caller
+from tickwheel.service.audit import entry
+from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
-from tickwheel.service.lookup import MAX_ID, app_filter, is_name, read_cursor
-from tickwheel.store import definitions, history, ledger
-from tickwheel.store.database import Tx
+from tickwheel.service.lookup import app_filter, find_run, is_name, read_cursor
+from tickwheel.store import definitions, history, ledger, people
 from tickwheel.store.definitions import AppRow
 from tickwheel.store.history import NamedRun
 from tickwheel.store.inbox import Kill
@@ -49,6 +51,7 @@ def run_info(named: NamedRun) -> RunInfo:
         shard_total=run.shard_total,
         executor=run.executor,
         params=run.params,
+        parents=msgspec.json.decode(run.inputs).get("parents", {}) if run.inputs else {},
         message=run.message,
         progress=run.progress,
         count=run.due_count,
@@ -61,19 +64,13 @@ class Runs:
         self.db = context.db
         self._read_xxl_log = read_xxl_log
 
-    async def _find(self, tx: Tx, caller: Caller, run_id: int) -> NamedRun:
-        found = await history.run(tx, run_id) if 0 < run_id <= MAX_ID else None
-        if found is None or not (caller.is_admin or found.run.app_id == caller.app_id):
-            raise NotFound(f"there is no run {run_id}")
-        return found
-
     async def get(self, caller: Caller, run_id: int) -> RunInfo:
         async with self.db.read() as tx:
-            return run_info(await self._find(tx, caller, run_id))
+            return run_info(await find_run(tx, caller, run_id))
 
     async def fire(self, caller: Caller, run_id: int) -> list[RunInfo]:
         async with self.db.read() as tx:
-            run = (await self._find(tx, caller, run_id)).run
+            run = (await find_run(tx, caller, run_id)).run
             return [run_info(each) for each in await history.fire(tx, run.job_id, run.due_at, run.fire_key)]
 
     async def page(
@@ -88,11 +85,11 @@ class Runs:
     ) -> Page[RunInfo]:
         due_at, run_id = read_cursor(cursor, 2) or (None, None)
         async with self.db.read() as tx:
-            app_id = await app_filter(tx, caller, app)
+            app_ids = await app_filter(tx, caller, app)
             if job is None:
-                found = await history.runs(tx, app_id, states, before=run_id, limit=limit + 1)
+                found = await history.runs(tx, app_ids, states, before=run_id, limit=limit + 1)
             else:
-                job_ids = await definitions.job_ids_named(tx, app_id, job) if is_name(job) else []
+                job_ids = await definitions.job_ids_named(tx, app_ids, job) if is_name(job) else []
                 before = None if due_at is None or run_id is None else (due_at, run_id)
                 found = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=limit + 1)
         last = found[limit - 1].run if len(found) > limit else None
@@ -100,7 +97,7 @@ class Runs:
 
     async def log(self, caller: Caller, run_id: int, offset: int = 0) -> LogPage:
         async with self.db.read() as tx:
-            run = (await self._find(tx, caller, run_id)).run  # before its chunks, or an end in between would hide some
+            run = (await find_run(tx, caller, run_id)).run  # before its chunks, or an end in between would hide some
             chunks = await history.log_chunks(tx, run, offset=offset, limit=CHUNKS_A_PAGE)
             apps = await definitions.apps(tx, [run.app_id])
         ended = run.state not in OPEN
@@ -121,12 +118,14 @@ class Runs:
 
     async def kill(self, caller: Caller, run_id: int) -> list[RunInfo]:
         """The run first. Any others are runs of its job that its XXL executor cannot help ending with it."""
-        caller.need_admin("kill a run")
         async with self.context.request() as request:
-            run = (await self._find(request.tx, caller, run_id)).run
+            run, app, job = await find_run(request.tx, caller, run_id)
+            caller.need(Right.OPERATE, run.app_id, app)
             if run.state not in OPEN:
                 raise Conflict(f"run {run_id} has ended already, as {run.state}")
             request.tell(run.app_id, Kill(run_id))
+            killed = entry(self.context.now(), caller, "run.kill", run.app_id, f"{app}/{job}", None, {"runs": [run_id]})
+            await people.record(request.tx, [killed])
             companions = []
             if run.executor and link_of(run.executor) is LinkKind.XXL:
                 companions = await ledger.open_run_ids(request.tx, run.app_id, run.job_id, run.executor)

@@ -12,11 +12,13 @@ LEASE_MS = 3000
 
 CLUSTER_ID = "cluster_id"
 ZONE = "zone"
+NAME = "name"
 OLDEST_NODE = "oldest_node"
 
 RUN_IDS = "run"
 JOB_IDS = "job"
 APP_IDS = "app"
+USER_IDS = "user"
 DEFINITIONS = "definitions"
 """Counts changes to apps, jobs and tokens. Its row is the lock that those changes take."""
 
@@ -43,13 +45,17 @@ async def settings(tx: Tx) -> dict[str, str]:
     return {row.name: row.value for row in await tx.all(select(tables.settings))}
 
 
+async def set_setting(tx: Tx, name: str, value: str) -> None:
+    await tx.insert(tables.settings, ("name", "value"), [(name, value)], overwrite=True)
+
+
 async def settle(tx: Tx, defaults: Mapping[str, str]) -> dict[str, str]:
     """Give the settings and counters that have no value yet their first one. Nodes that start together take turns."""
     await tx.all(select(tables.settings).where(tables.settings.c.name == OLDEST_NODE).with_for_update())
     found = await settings(tx)
     await tx.insert(tables.settings, ("name", "value"), [item for item in defaults.items() if item[0] not in found])
     present = {row.name for row in await tx.all(select(tables.counters))}
-    missing = {RUN_IDS, JOB_IDS, APP_IDS, DEFINITIONS} - present
+    missing = {RUN_IDS, JOB_IDS, APP_IDS, USER_IDS, DEFINITIONS} - present
     await tx.insert(tables.counters, ("name", "value"), [(name, 0) for name in missing])
     return {**defaults, **found}
 
@@ -66,6 +72,12 @@ async def take(tx: Tx, name: str, count: int) -> range:
     await tx.execute(update(tables.counters).where(row.name == name).values(value=row.value + count))
     last = await counter(tx, name)
     return range(last - count + 1, last + 1)
+
+
+async def skip_to(tx: Tx, name: str, value: int) -> None:
+    """Make sure that the counter gives only values above this one."""
+    row = tables.counters.c
+    await tx.execute(update(tables.counters).where(row.name == name, row.value < value).values(value=value))
 
 
 async def add_node(tx: Tx, node: Node) -> None:

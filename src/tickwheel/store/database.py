@@ -13,12 +13,13 @@ from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError,
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from tickwheel.errors import Invalid, Unavailable
-from tickwheel.store.dialects import DIALECTS, Columns, Dialect, Rows
+from tickwheel.store.dialects import DIALECTS, Columns, Dialect, Overwrite, Rows
 
 T = TypeVar("T")
 
 # The pool prints a traceback for each broken connection that it throws away; the transaction's own error says it all.
 logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+logging.getLogger("asyncmy").setLevel(logging.ERROR)  # it passes on the server's remarks about our DDL
 
 
 class Deadlock(Unavailable):
@@ -60,7 +61,7 @@ class Tx:
     async def now(self) -> int:
         return int(await self.scalar(select(literal_column(self.dialect.now_ms))))
 
-    async def insert(self, table: Table, names: Columns, rows: Rows, *, overwrite: bool = False) -> None:
+    async def insert(self, table: Table, names: Columns, rows: Rows, *, overwrite: Overwrite = False) -> None:
         await self._batch(self.dialect.insert(table, names, overwrite), rows)
 
     async def update(self, table: Table, names: Columns, rows: Rows) -> None:

@@ -1,16 +1,20 @@
 """Apps, jobs and tokens."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, delete, exists, func, insert, select
+from sqlalchemy import ColumnElement, delete, exists, func, select, update
 
 from tickwheel.model.jobs import JobState
+from tickwheel.model.timing import Window
+from tickwheel.model.users import TokenKind
+from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.cluster import Leader
 from tickwheel.store.database import Tx, chunks
 
 _job = tables.jobs.c
+_token = tables.tokens.c
 
 
 class AppRow(NamedTuple):
@@ -18,6 +22,12 @@ class AppRow(NamedTuple):
     name: str
     spec: str
     xxl_token: str | None
+    fires_from: int = 0
+    held_from: int = NEVER
+
+    @property
+    def window(self) -> Window:
+        return Window(self.fires_from, self.held_from)
 
 
 class JobRow(NamedTuple):
@@ -33,12 +43,32 @@ class JobRow(NamedTuple):
     updated_at: int
     script_updated_at: int
     paused_at: int | None
+    calendar: str | None
+    search: str
+    calendar_spec: str | None = None
+    """Read along with the job; not a column of its own."""
+
+
+_JOB_COLUMNS = JobRow._fields[:-1]
+_WITH_CALENDAR = select(tables.jobs, tables.calendars.c.spec).outerjoin(
+    tables.calendars, tables.calendars.c.name == _job.calendar
+)
+
+
+class Edge(NamedTuple):
+    child_id: int
+    parent_app_id: int
+    parent_name: str
+    child_app_id: int
 
 
 class TokenRow(NamedTuple):
     digest: str
-    app_id: int | None
+    kind: str
+    owner_id: int
+    label: str
     created_at: int
+    expires_at: int | None = None
 
 
 class Release(NamedTuple):
@@ -69,7 +99,8 @@ async def save_apps(tx: Tx, *, new: list[AppRow], changed: list[AppRow]) -> None
 
 async def delete_app(tx: Tx, app_id: int) -> None:
     await tx.execute(delete(tables.apps).where(tables.apps.c.id == app_id))
-    for table in (tables.leaders, tables.tokens, tables.due, tables.notes, tables.executors, tables.releases):
+    await delete_tokens(tx, [TokenKind.APP], app_id)
+    for table in (tables.leaders, tables.due, tables.notes, tables.executors, tables.releases):
         await tx.execute(delete(table).where(table.c.app_id == app_id))
 
 
@@ -79,7 +110,7 @@ async def job_counts(tx: Tx, app_id: int | None = None) -> dict[int, int]:
 
 
 async def _jobs(tx: Tx, *conditions: ColumnElement[bool]) -> list[JobRow]:
-    return [_job_row(row) for row in await tx.many(select(tables.jobs).where(*conditions))]
+    return [_job_row(row) for row in await tx.many(_WITH_CALENDAR.where(*conditions))]
 
 
 def _job_row(row: Any) -> JobRow:
@@ -97,10 +128,16 @@ async def jobs_named(tx: Tx, app_id: int, names: Iterable[str]) -> list[JobRow]:
     return [job for part in chunks(names) for job in await _jobs(tx, *live, _job.name.in_(part))]
 
 
-async def job_ids_named(tx: Tx, app_id: int | None, name: str) -> list[int]:
+async def job_ids_named(tx: Tx, app_ids: Collection[int] | None, name: str) -> list[int]:
     """Deleted ones too, whose runs are still history."""
-    in_apps = _job.app_id.in_(select(tables.apps.c.id)) if app_id is None else _job.app_id == app_id
+    in_apps = _job.app_id.in_(select(tables.apps.c.id) if app_ids is None else app_ids)
     return [row.id for row in await tx.all(select(_job.id).where(in_apps, _job.name == name).limit(2000))]
+
+
+async def live_job_ids(tx: Tx, *, app_id: int | None = None, calendar: str | None = None) -> list[tuple[int, int]]:
+    """The app and id of an app's jobs, or of those on a calendar."""
+    which = _job.app_id == app_id if calendar is None else _job.calendar == calendar
+    return [(row[0], row[1]) for row in await tx.many(select(_job.app_id, _job.id).where(which, _job.tombstone == 0))]
 
 
 async def jobs_of(tx: Tx, app_id: int, source: str | None = None) -> list[JobRow]:
@@ -112,21 +149,33 @@ async def retired_jobs(tx: Tx, app_id: int) -> list[JobRow]:
 
 
 async def job_page(
-    tx: Tx, *, app_id: int | None, name: str | None, state: JobState | None, after_id: int, limit: int
+    tx: Tx,
+    *,
+    app_ids: Collection[int] | None,
+    name: str | None,
+    state: JobState | None,
+    search: str | None,
+    now: int,
+    after_id: int,
+    limit: int,
 ) -> list[JobRow]:
-    query = select(tables.jobs).where(_job.tombstone == 0, _job.id > after_id).order_by(_job.id).limit(limit)
-    if app_id is not None:
-        query = query.where(_job.app_id == app_id)
+    query = _WITH_CALENDAR.where(_job.tombstone == 0, _job.id > after_id).order_by(_job.id).limit(limit)
+    if app_ids is not None:
+        query = query.where((_job.app_id if name else _job.app_id + 0).in_(app_ids))
     if name is not None:
         query = query.where(_job.name == name)
+    if search:
+        query = query.where(_job.search.contains(search.casefold(), autoescape=True))
     if state is JobState.PAUSED:
         query = query.where(_job.paused_at.is_not(None))
     elif state is not None:
         has_due_time = exists().where(tables.due.c.job_id == _job.id)
+        held = (_job.app_id + 0).in_(select(tables.apps.c.id).where(tables.apps.c.held_from <= now))
         condition = {
-            JobState.ACTIVE: has_due_time,
-            JobState.MANUAL: ~_job.timed,
-            JobState.FINISHED: _job.timed & ~has_due_time,
+            JobState.HELD: held,
+            JobState.ACTIVE: ~held & has_due_time,
+            JobState.MANUAL: ~held & ~_job.timed,
+            JobState.FINISHED: ~held & _job.timed & ~has_due_time,
         }[state]
         query = query.where(_job.paused_at.is_(None), condition)
     return [_job_row(row) for row in await tx.all(query)]
@@ -134,8 +183,8 @@ async def job_page(
 
 async def save_jobs(tx: Tx, *, new: list[JobRow], changed: list[JobRow], replaced: list[JobRow]) -> None:
     """`replaced` are the rows whose definitions the changed ones supersede."""
-    await tx.update(tables.jobs, JobRow._fields, changed)
-    await tx.insert(tables.jobs, JobRow._fields, new)
+    await tx.update(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in changed])
+    await tx.insert(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in new])
     versions = [(job.id, job.version, job.spec, job.updated_at) for job in replaced]
     await tx.insert(tables.job_versions, ("job_id", "version", "spec", "saved_at"), versions)
 
@@ -147,21 +196,79 @@ async def earlier_versions(tx: Tx, job_id: int, *, below: int, limit: int) -> li
     return list(await tx.all(query.order_by(row.version.desc()).limit(limit)))
 
 
-async def tokens(tx: Tx) -> list[TokenRow]:
-    return [TokenRow(*row) for row in await tx.many(select(tables.tokens))]
+async def tokens(tx: Tx, kinds: Collection[TokenKind], owner_id: int | None = None) -> list[TokenRow]:
+    query = select(tables.tokens).where(_token.kind.in_(kinds))
+    return [
+        TokenRow(*row) for row in await tx.many(query if owner_id is None else query.where(_token.owner_id == owner_id))
+    ]
 
 
 async def find_token(tx: Tx, digest: str) -> TokenRow | None:
-    row = await tx.first(select(tables.tokens).where(tables.tokens.c.digest == digest))
+    row = await tx.first(select(tables.tokens).where(_token.digest == digest))
     return None if row is None else TokenRow(*row)
 
 
-async def replace_tokens(tx: Tx, new: list[TokenRow]) -> None:
-    """Make each the only token of its app, or of the administrator."""
-    for token in new:
-        await tx.execute(delete(tables.tokens).where(tables.tokens.c.app_id == token.app_id))
-    for token in new:
-        await tx.execute(insert(tables.tokens).values(token._asdict()))
+async def add_token(tx: Tx, token: TokenRow) -> None:
+    await tx.execute(delete(tables.tokens).where(_token.expires_at <= token.created_at))
+    await tx.insert(tables.tokens, TokenRow._fields, [token], overwrite=True)
+
+
+async def delete_token(tx: Tx, digest: str) -> None:
+    await tx.execute(delete(tables.tokens).where(_token.digest == digest))
+
+
+async def delete_tokens(tx: Tx, kinds: Collection[TokenKind], owner_id: int, *, keep: str = "") -> None:
+    owned = (_token.kind.in_(kinds), _token.owner_id == owner_id)
+    await tx.execute(delete(tables.tokens).where(*owned, _token.digest != keep))
+
+
+async def replace_token(tx: Tx, token: TokenRow, *, earlier_until: int) -> None:
+    """Give an app, or the administrator, a new token. Its earlier ones work until the given instant at most."""
+    owned = (_token.kind == token.kind, _token.owner_id == token.owner_id)
+    outlasts = _token.expires_at.is_(None) | (_token.expires_at > earlier_until)
+    await tx.execute(update(tables.tokens).where(*owned, outlasts).values(expires_at=earlier_until))
+    await add_token(tx, token)
+
+
+async def calendars(tx: Tx) -> dict[str, str]:
+    return dict(await tx.all(select(tables.calendars)))
+
+
+async def calendar_job_counts(tx: Tx) -> dict[str, int]:
+    query = select(_job.calendar, func.count()).where(_job.calendar.is_not(None), _job.tombstone == 0)
+    return dict(await tx.all(query.group_by(_job.calendar)))
+
+
+async def save_calendars(tx: Tx, changes: dict[str, str | None]) -> None:
+    """None deletes one."""
+    await tx.insert(tables.calendars, ("name", "spec"), [item for item in changes.items() if item[1]], overwrite=True)
+    for name in (name for name, spec in changes.items() if spec is None):
+        await tx.execute(delete(tables.calendars).where(tables.calendars.c.name == name))
+
+
+async def edges(tx: Tx) -> list[tuple[Edge, str]]:
+    """Every edge, with its child's name."""
+    query = select(tables.edges, _job.name).join(tables.jobs, _job.id == tables.edges.c.child_id)
+    return [(Edge(*row[:-1]), row[-1]) for row in await tx.many(query)]
+
+
+async def children_of(tx: Tx, parent_ids: Iterable[int]) -> dict[int, list[tuple[int, int]]]:
+    """For those of the jobs that have children, each child's app and id."""
+    edge = tables.edges.c
+    found: dict[int, list[tuple[int, int]]] = {}
+    for ids in chunks(parent_ids):
+        query = select(_job.id, edge.child_app_id, edge.child_id).join_from(
+            tables.jobs, tables.edges, (edge.parent_app_id == _job.app_id) & (edge.parent_name == _job.name)
+        )
+        for parent_id, app_id, child_id in await tx.many(query.where(_job.id.in_(ids))):
+            found.setdefault(parent_id, []).append((app_id, child_id))
+    return found
+
+
+async def replace_edges(tx: Tx, child_ids: Iterable[int], new: list[Edge]) -> None:
+    for ids in chunks(child_ids):
+        await tx.execute(delete(tables.edges).where(tables.edges.c.child_id.in_(ids)))
+    await tx.insert(tables.edges, Edge._fields, new)
 
 
 async def releases(tx: Tx, app_id: int) -> list[Release]:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from sqlalchemy import URL, Column, Double, Select, String, Table, TextClause, event, func, select, text
@@ -11,6 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 Rows = Sequence[Sequence[Any]]
 Columns = tuple[str, ...]
+Overwrite = bool | Literal["add"]
+"""What an insert does to a row that is there already: fail, replace its other columns, or add to them."""
 
 CONNECT_SECONDS = 5
 MAX_STATEMENT_BYTES = 4_000_000  # escaping can double it, and MariaDB takes 16 MB by default
@@ -72,14 +74,16 @@ class Dialect(ABC):
         return [{"rows": payload.decode()}]
 
     @cache  # noqa: B019  (there are three dialects, and they live as long as the process)
-    def insert(self, table: Table, names: Columns, overwrite: bool) -> TextClause:
+    def insert(self, table: Table, names: Columns, overwrite: Overwrite) -> TextClause:
         source, values = self._source([table.c[name] for name in names])
         sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values)} FROM {source}"
-        return text(sql + (self._overwrite(table, names) if overwrite else ""))
+        return text(sql + (self._overwrite(table, names, overwrite == "add") if overwrite else ""))
 
-    def _overwrite(self, table: Table, names: Columns) -> str:
+    def _overwrite(self, table: Table, names: Columns, add: bool) -> str:
         keys = [column.name for column in table.primary_key]
-        changes = ", ".join(f"{name} = excluded.{name}" for name in names if name not in keys)
+        changes = ", ".join(
+            f"{name} = {f'{table.name}.{name} + ' * add}excluded.{name}" for name in names if name not in keys
+        )
         # Without a WHERE, SQLite would read ON as part of a join.
         return f" WHERE true ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
 
@@ -211,6 +215,8 @@ class Mysql(Dialect):
             "pool_reset_on_return": None,  # closing has rolled back already, and this would cost another round trip
             "connect_args": {
                 "connect_timeout": CONNECT_SECONDS,
+                # MySQL 8's default login needs the server's key when there is no TLS, and then nothing is protected.
+                "allow_public_key_retrieval": True,
                 "init_command": "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', wait_timeout = 28800",
             },
         }
@@ -240,8 +246,12 @@ class Mysql(Dialect):
         fields = ", ".join(f"c{i} {kind} PATH '$[{i}]'" for i, kind in enumerate(kinds))
         return f"JSON_TABLE(:rows, '$[*]' COLUMNS ({fields})) AS batch", [f"c{i}" for i in range(len(columns))]
 
-    def _overwrite(self, table: Table, names: Columns) -> str:
-        changes = (f"{name} = c{i}" for i, name in enumerate(names) if name not in table.primary_key.columns)
+    def _overwrite(self, table: Table, names: Columns, add: bool) -> str:
+        changes = (
+            f"{name} = {f'{name} + ' * add}c{i}"
+            for i, name in enumerate(names)
+            if name not in table.primary_key.columns
+        )
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:

@@ -7,10 +7,12 @@ from sqlalchemy import ColumnElement, Select, and_, or_, select, union_all
 
 from tickwheel.model.runs import State
 from tickwheel.store import tables
-from tickwheel.store.database import Tx
+from tickwheel.store.database import Tx, chunks
 from tickwheel.store.ledger import RunRow
 
 _run = tables.runs.c
+
+APPS_A_UNION = 10
 
 
 class NamedRun(NamedTuple):
@@ -44,6 +46,33 @@ async def fire(tx: Tx, job_id: int, due_at: int, fire_key: int) -> list[NamedRun
     return sorted(runs, key=lambda named: (named.run.shard_index, named.run.attempt))
 
 
+async def workflow(tx: Tx, job_ids: Collection[int], due_at: int, keys: Collection[int] | None) -> list[NamedRun]:
+    of_keys = [] if keys is None else [_run.fire_key.in_(keys)]
+    parts = [await _named(tx, _run.job_id.in_(ids), _run.due_at == due_at, *of_keys) for ids in chunks(job_ids)]
+    return sorted((run for part in parts for run in part), key=lambda named: (named.run.shard_index, named.run.attempt))
+
+
+async def fires_of(
+    tx: Tx, jobs: list[tuple[str, str]], due_at: int, keys: Collection[int]
+) -> dict[tuple[str, str], list[RunRow]]:
+    """One workflow's runs of these jobs, by app and name. Of a job with two such fires, that with the higher key."""
+    job, app = tables.jobs.c, tables.apps.c
+    query = select(job.id).join(tables.apps, app.id == job.app_id).where(job.tombstone == 0)
+    query = query.where(app.name.in_({each[0] for each in jobs}), job.name.in_({each[1] for each in jobs}))
+    fires: dict[tuple[str, str], list[RunRow]] = {each: [] for each in jobs}
+    for named in await workflow(tx, [row.id for row in await tx.all(query)], due_at, keys):
+        fires.get((named.app, named.job), []).append(named.run)
+    highest = {each: max((row.fire_key for row in rows), default=0) for each, rows in fires.items()}
+    return {each: [row for row in rows if row.fire_key == highest[each]] for each, rows in fires.items()}
+
+
+async def planned_at(tx: Tx, job_id: int, now: int) -> int | None:
+    """The job's earliest due time after now that has a run already."""
+    query = select(_run.due_at).where(_run.job_id == job_id, _run.due_at > now).order_by(_run.due_at).limit(1)
+    due_at: int | None = await tx.scalar(query)
+    return due_at
+
+
 async def runs_of_jobs(
     tx: Tx, job_ids: list[int], states: Collection[State], *, before: tuple[int, int] | None, limit: int
 ) -> list[NamedRun]:
@@ -58,7 +87,7 @@ async def runs_of_jobs(
 
 
 async def runs(
-    tx: Tx, app_id: int | None, states: Collection[State], *, before: int | None, limit: int
+    tx: Tx, app_ids: Collection[int] | None, states: Collection[State], *, before: int | None, limit: int
 ) -> list[NamedRun]:
     """Highest id first."""
 
@@ -66,13 +95,18 @@ async def runs(
         query = select(_run.id).where(*conditions, *([] if before is None else [_run.id < before]))
         return query.order_by(_run.id.desc()).limit(limit)
 
-    if app_id is None:
+    if app_ids is None or not 0 < len(app_ids) <= APPS_A_UNION:
+        apps = select(tables.apps.c.id) if app_ids is None else app_ids
         # Most runs succeed, so the newest of those are found soonest by walking back through all.
-        known = (_run.app_id + 0).in_(select(tables.apps.c.id))
+        known = (_run.app_id + 0).in_(apps)
         if not states or State.SUCCEEDED in states:
             return await _in_order(tx, newest(known, *([_run.state.concat("").in_(states)] if states else [])))
-        return await _in_order(tx, newest(_run.state.in_(states), _run.app_id.in_(select(tables.apps.c.id))))
-    parts = [newest(and_(_run.state == state, _run.app_id == app_id)).subquery() for state in set(states or State)]
+        return await _in_order(tx, newest(_run.state.in_(states), _run.app_id.in_(apps)))
+    parts = [
+        newest(and_(_run.state == state, _run.app_id == app_id)).subquery()
+        for state in set(states or State)
+        for app_id in app_ids
+    ]
     merged = union_all(*(select(part.c.id) for part in parts)).subquery()
     return await _in_order(tx, select(merged.c.id).order_by(merged.c.id.desc()).limit(limit))
 

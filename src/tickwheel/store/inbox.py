@@ -20,6 +20,8 @@ class JobsChanged(Struct, tag="jobs"):
 
     ids: list[int]
     at: int
+    backdated: bool = False
+    """Plan from `at` even if that is past: the app was started from there."""
 
 
 class AppChanged(Struct, tag="app"):
@@ -31,6 +33,37 @@ class Triggered(Struct, tag="trigger"):
     due_at: int
     fire_key: int
     params: str | None
+    executor: str | None = None
+
+
+class Backfilled(Struct, tag="backfill"):
+    job_id: int
+    due_times: list[int]
+    fire_key: int
+    params: str | None
+    pace_ms: int
+    position: int
+    """Of its first due time, in the whole backfill."""
+
+
+class Rerun(Struct, tag="rerun"):
+    """Another attempt at each of these runs of one job."""
+
+    job_id: int
+    run_ids: list[int]
+
+
+class ParentEnded(Struct, tag="parent"):
+    job_id: int
+    """The child."""
+    parent: str
+    due_at: int
+    fire_key: int
+
+
+class Drained(Struct, tag="drained"):
+    executor: str
+    drained: bool
 
 
 class Kill(Struct, tag="kill"):
@@ -50,7 +83,9 @@ class Registration(Struct, tag="registration"):
     sends_app_name: bool
 
 
-Note = JobsChanged | AppChanged | Triggered | Kill | Callbacks | Registration
+Note = (
+    JobsChanged | AppChanged | Triggered | Backfilled | Rerun | ParentEnded | Drained | Kill | Callbacks | Registration
+)
 
 _decode = msgspec.json.Decoder(Note).decode
 

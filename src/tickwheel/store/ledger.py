@@ -30,6 +30,7 @@ class RunRow(NamedTuple):
     due_count: int
     last_due_at: int | None
     params: str | None
+    inputs: str | None
     shard_total: int
     state: str
     reason: str | None
@@ -52,9 +53,13 @@ class Profile(msgspec.Struct, kw_only=True):
     joined_at: int
     online: bool = True
     draining: bool = False
+    drained: bool = False
+    """By an operator."""
     registered: bool = False
     """An XXL executor that announced itself, rather than only being listed in the app's `addresses`."""
     sends_app_name: bool = False
+    silent_since: int | None = None
+    """When an XXL executor stopped answering, stored so that a change of leader does not begin the wait anew."""
     handlers: dict[str, list[str]] | None = None
     pools: dict[str, int] = {}
     release: str = ""
@@ -79,6 +84,9 @@ class Writes:
     executors: list[tuple[int, str, str]] = field(default_factory=list)
     gone_executors: list[tuple[int, str]] = field(default_factory=list)
     applied_notes: list[int] = field(default_factory=list)
+    posted_notes: list[tuple[int, inbox.Note]] = field(default_factory=list)
+    failures: list[tuple[int, int, int, str, str | None, int, int]] = field(default_factory=list)
+    totals: list[tuple[Any, ...]] = field(default_factory=list)
 
     def extend(self, other: "Writes") -> None:
         for part in fields(self):
@@ -125,6 +133,9 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
         row = tables.executors.c
         await tx.execute(delete(tables.executors).where(row.app_id == app_id, row.name == name))
     await inbox.remove(tx, writes.applied_notes)
+    await inbox.post(tx, 0, writes.posted_notes)
+    await tx.insert(tables.failures, tuple(tables.failures.c.keys()[1:]), writes.failures)
+    await tx.insert(tables.totals, tuple(tables.totals.c.keys()), writes.totals, overwrite="add")
     return [row[0] for row in refused]
 
 

@@ -35,6 +35,8 @@ apps = table(
     required("name", name(128)),
     required("spec", TEXT),
     Column("xxl_token", name(256)),  # in clear, because we must send it to the executors
+    required("fires_from", INSTANT),
+    required("held_from", INSTANT),
     Index("tw_apps_name", "name", unique=True),
 )
 
@@ -50,8 +52,12 @@ leaders = table(
 tokens = table(
     "tokens",
     key("digest", name(64)),
-    Column("app_id", BigInteger),  # none for the administrator's
+    required("kind", name(16)),
+    required("owner_id", BigInteger),  # an app or a user; 0 for the administrator's token
+    required("label", name(255)),
     required("created_at", INSTANT),
+    Column("expires_at", INSTANT),
+    Index("tw_tokens_owner", "kind", "owner_id"),
 )
 
 jobs = table(
@@ -68,7 +74,10 @@ jobs = table(
     required("updated_at", INSTANT),
     required("script_updated_at", INSTANT),
     Column("paused_at", INSTANT),
+    Column("calendar", name(128)),
+    required("search", TEXT),  # its name, handler, description, owner and tags, in lower case
     Index("tw_jobs_name", "app_id", "name", "tombstone", unique=True),
+    Index("tw_jobs_calendar", "calendar"),
 )
 
 # Definitions that were replaced. The current one is in `jobs` alone.
@@ -102,6 +111,7 @@ runs = table(
     required("due_count", BigInteger),
     Column("last_due_at", INSTANT),
     Column("params", TEXT),
+    Column("inputs", TEXT),
     required("shard_total", Integer),
     required("state", name(16)),
     Column("reason", name(32)),
@@ -157,4 +167,80 @@ releases = table(
     required("declared", TEXT),
     required("arrived_at", INSTANT),
     Column("left_at", INSTANT),
+)
+
+calendars = table("calendars", key("name", name(128)), required("spec", TEXT))
+
+# `depends_on` by name, so that a parent's leader can find the children.
+edges = table(
+    "edges",
+    key("child_id", BigInteger),
+    key("parent_app_id", BigInteger),
+    key("parent_name", name(128)),
+    required("child_app_id", BigInteger),
+    Index("tw_edges_parent", "parent_app_id", "parent_name"),
+)
+
+# Runs that ended badly with no retry to follow, written with that ending, until an incident has taken them up.
+failures = table(
+    "failures",
+    Column("id", ID, primary_key=True, autoincrement=True),
+    required("app_id", BigInteger),
+    required("job_id", BigInteger),
+    required("run_id", BigInteger),
+    required("state", name(16)),
+    Column("reason", name(32)),
+    required("failed_at", INSTANT),
+    required("run_count", BigInteger),
+    sqlite_autoincrement=True,
+)
+
+# What ended in each hour. These outlive the runs.
+totals = table(
+    "totals",
+    key("hour", INSTANT),
+    key("app_id", BigInteger),
+    key("state", name(16)),
+    required("run_count", BigInteger),
+    required("started_count", BigInteger),
+    required("lateness_sum_ms", BigInteger),
+    required("late_count", BigInteger),  # started more than a second late
+)
+
+users = table(
+    "users",
+    key("id", ID),
+    required("name", name(128)),
+    Column("password_hash", name(255)),
+    required("rights", TEXT),
+    Index("tw_users_name", "name", unique=True),
+)
+
+login_failures = table(
+    "login_failures", key("subject", name(64)), key("period", BigInteger), required("attempts", BigInteger)
+)
+
+audit = table(
+    "audit",
+    Column("id", ID, primary_key=True, autoincrement=True),
+    required("at", INSTANT),
+    required("actor", name(160)),
+    required("action", name(32)),
+    Column("app_id", BigInteger),
+    required("target", name(400)),
+    Column("old_values", TEXT),
+    Column("new_values", TEXT),
+    Index("tw_audit_target", "target", "id"),
+    Index("tw_audit_app", "app_id", "id"),
+    Index("tw_audit_actor", "actor", "id"),
+    sqlite_autoincrement=True,
+)
+
+# XXL executors whose registration was refused, for the operator to see.
+refusals = table(
+    "refusals",
+    key("app_name", name(128)),
+    key("address", name(255)),
+    required("reason", TEXT),
+    required("seen_at", INSTANT),
 )

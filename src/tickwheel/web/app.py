@@ -19,8 +19,9 @@ from tickwheel.links.native_door import RELAYED_HEADER, NativeDoor
 from tickwheel.model.fields import describe
 from tickwheel.model.values import storable
 from tickwheel.service.core import Services
-from tickwheel.web import api
-from tickwheel.web.bodies import LimitBodies
+from tickwheel.web import api, console, xxl_manage
+from tickwheel.web.api.common import BODY_TYPES, Who
+from tickwheel.web.edges import AnswerWhenStopping, LimitBodies
 from tickwheel.web.metrics import registry_for
 from tickwheel.web.xxl import XxlAdmin
 
@@ -61,7 +62,7 @@ def create_app(services: Services, links: Links) -> ASGIApp:
         return {"status": "ready"}
 
     @app.get("/metrics", tags=["cluster"], response_class=Response)
-    async def metrics(who: api.Who) -> Response:
+    async def metrics(who: Who) -> Response:
         who.need_admin("read the metrics")
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -81,13 +82,15 @@ def create_app(services: Services, links: Links) -> ASGIApp:
         with suppress(WebSocketDisconnect, RuntimeError):
             await websocket.close()
 
-    return LimitBodies(XxlAdmin(app, services))
+    xxl_manage.mount(app, services)
+    console.mount(app, services)
+    return AnswerWhenStopping(LimitBodies(XxlAdmin(app, services)))
 
 
 def _openapi(app: FastAPI) -> dict[str, Any]:
     document = app.openapi()
     schemas = document["components"]["schemas"]
-    for kind, adapter in api.BODY_TYPES.items():
+    for kind, adapter in BODY_TYPES.items():
         schema = adapter.json_schema(ref_template="#/components/schemas/{model}")
         schemas.update(schema.pop("$defs", {}), **{kind.__name__: schema})
     schemas.pop("ValidationError", None)

@@ -122,6 +122,8 @@ class Order(Struct, array_like=True, gc=False):
     timeout_ms: int
     """Counted from the handler's start; 0 for none."""
     script: Script | None = None
+    parents: dict[str, str] | None = None
+    """In a workflow, the messages of the jobs that it follows."""
 
 
 class Orders(Struct, tag="orders", kw_only=True, omit_defaults=True):

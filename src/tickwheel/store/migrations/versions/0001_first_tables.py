@@ -30,6 +30,8 @@ def upgrade() -> None:
         required("name", name(128)),
         required("spec", TEXT),
         Column("xxl_token", name(256)),
+        required("fires_from", INSTANT),
+        required("held_from", INSTANT),
         Index("tw_apps_name", "name", unique=True),
     )
     table(
@@ -42,8 +44,12 @@ def upgrade() -> None:
     table(
         "tokens",
         key("digest", name(64)),
-        Column("app_id", BigInteger),
+        required("kind", name(16)),
+        required("owner_id", BigInteger),
+        required("label", name(255)),
         required("created_at", INSTANT),
+        Column("expires_at", INSTANT),
+        Index("tw_tokens_owner", "kind", "owner_id"),
     )
     table(
         "jobs",
@@ -59,7 +65,10 @@ def upgrade() -> None:
         required("updated_at", INSTANT),
         required("script_updated_at", INSTANT),
         Column("paused_at", INSTANT),
+        Column("calendar", name(128)),
+        required("search", TEXT),
         Index("tw_jobs_name", "app_id", "name", "tombstone", unique=True),
+        Index("tw_jobs_calendar", "calendar"),
     )
     table(
         "job_versions",
@@ -88,6 +97,7 @@ def upgrade() -> None:
         required("due_count", BigInteger),
         Column("last_due_at", INSTANT),
         Column("params", TEXT),
+        Column("inputs", TEXT),
         required("shard_total", Integer),
         required("state", name(16)),
         Column("reason", name(32)),
@@ -137,4 +147,66 @@ def upgrade() -> None:
         required("declared", TEXT),
         required("arrived_at", INSTANT),
         Column("left_at", INSTANT),
+    )
+    table("calendars", key("name", name(128)), required("spec", TEXT))
+    table(
+        "edges",
+        key("child_id", BigInteger),
+        key("parent_app_id", BigInteger),
+        key("parent_name", name(128)),
+        required("child_app_id", BigInteger),
+        Index("tw_edges_parent", "parent_app_id", "parent_name"),
+    )
+    table(
+        "failures",
+        Column("id", ID, primary_key=True, autoincrement=True),
+        required("app_id", BigInteger),
+        required("job_id", BigInteger),
+        required("run_id", BigInteger),
+        required("state", name(16)),
+        Column("reason", name(32)),
+        required("failed_at", INSTANT),
+        required("run_count", BigInteger),
+        sqlite_autoincrement=True,
+    )
+    table(
+        "totals",
+        key("hour", INSTANT),
+        key("app_id", BigInteger),
+        key("state", name(16)),
+        required("run_count", BigInteger),
+        required("started_count", BigInteger),
+        required("lateness_sum_ms", BigInteger),
+        required("late_count", BigInteger),
+    )
+    table(
+        "users",
+        key("id", ID),
+        required("name", name(128)),
+        Column("password_hash", name(255)),
+        required("rights", TEXT),
+        Index("tw_users_name", "name", unique=True),
+    )
+    table("login_failures", key("subject", name(64)), key("period", BigInteger), required("attempts", BigInteger))
+    table(
+        "audit",
+        Column("id", ID, primary_key=True, autoincrement=True),
+        required("at", INSTANT),
+        required("actor", name(160)),
+        required("action", name(32)),
+        Column("app_id", BigInteger),
+        required("target", name(400)),
+        Column("old_values", TEXT),
+        Column("new_values", TEXT),
+        Index("tw_audit_target", "target", "id"),
+        Index("tw_audit_app", "app_id", "id"),
+        Index("tw_audit_actor", "actor", "id"),
+        sqlite_autoincrement=True,
+    )
+    table(
+        "refusals",
+        key("app_name", name(128)),
+        key("address", name(255)),
+        required("reason", TEXT),
+        required("seen_at", INSTANT),
     )

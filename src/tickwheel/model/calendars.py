@@ -1,0 +1,124 @@
+"""Named calendars, as users define them."""
+
+import re
+from datetime import date, timedelta
+from enum import StrEnum
+from functools import lru_cache
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from tickwheel.errors import Invalid
+from tickwheel.model.fields import STRICT, AnyCase, Instant, Name, Prose, Stripped
+from tickwheel.model.values import excerpt, to_ms
+from tickwheel.schedule.calendars import Calendar, public_holidays
+
+MAX_DAYS_A_RANGE = 366
+
+
+class Weekday(StrEnum):
+    MON = "mon"
+    TUE = "tue"
+    WED = "wed"
+    THU = "thu"
+    FRI = "fri"
+    SAT = "sat"
+    SUN = "sun"
+
+
+def _country(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,4})?", text):
+        raise Invalid(f"{excerpt(text)} is not a country's ISO code; write it like CN or DE-BY")
+    public_holidays(text.upper())
+    return text.upper()
+
+
+def _days_of(text: str) -> list[date]:
+    try:
+        first, *rest = (date(*map(int, part.strip().split("-"))) for part in text.split("..", 1))
+    except (ValueError, TypeError, OverflowError):
+        raise Invalid(f"{excerpt(text)} is not a day like 2027-10-01 or days like 2027-10-01..2027-10-07") from None
+    length = (rest[0] - first).days + 1 if rest else 1
+    if not 1 <= length <= MAX_DAYS_A_RANGE:
+        raise Invalid(f"{excerpt(text)} must run forwards, over at most {MAX_DAYS_A_RANGE} days")
+    return [first + timedelta(days=n) for n in range(length)]
+
+
+def _tidy_days(text: str) -> str:
+    days = _days_of(text)
+    return f"{days[0]}..{days[-1]}" if len(days) > 1 else str(days[0])
+
+
+Days = Annotated[tuple[Annotated[str, AfterValidator(_tidy_days)], ...], Field(max_length=2000)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Blackout:
+    start: Instant
+    end: Instant
+
+    def __post_init__(self) -> None:
+        if self.end <= self.start:
+            raise Invalid("its end must be after its start")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class CalendarSpec:
+    description: Prose = ""
+    country: Annotated[str, Stripped, AfterValidator(_country)] | None = None
+    weekend: Annotated[tuple[Annotated[Weekday, AnyCase], ...], Field(max_length=6)] | None = None
+    holidays: Days = ()
+    working_days: Days = ()
+    known_years: Annotated[tuple[Annotated[int, Field(ge=1970, le=2999)], ...], Field(max_length=100)] = ()
+    """Years that are not announced in our holiday data, and that these dates complete."""
+    blackouts: Annotated[tuple[Blackout, ...], Field(max_length=1000)] = ()
+
+    def __post_init__(self) -> None:
+        if both := _expand(self.holidays) & _expand(self.working_days):
+            raise Invalid(f"{min(both)} is in both holidays and working_days; keep it in one")
+
+
+def _expand(texts: tuple[str, ...]) -> frozenset[date]:
+    return frozenset(day for text in texts for day in _days_of(text))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class CalendarEntry(CalendarSpec):
+    name: Name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CalendarInfo:
+    name: str
+    definition: CalendarSpec
+    jobs: int
+    first_unknown_year: int | None
+    """From this year on, jobs on the calendar are skipped until its holidays are known."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CalendarDay:
+    day: date
+    working: bool | None
+    note: str | None
+
+
+CALENDAR_SPEC = TypeAdapter(CalendarSpec)
+
+
+@lru_cache(maxsize=256)
+def load_calendar(text: str) -> Calendar:
+    spec = CALENDAR_SPEC.validate_json(text)
+    return Calendar(
+        country=spec.country,
+        weekend=None if spec.weekend is None else frozenset(list(Weekday).index(day) for day in spec.weekend),
+        holidays=_expand(spec.holidays),
+        working_days=_expand(spec.working_days),
+        known_years=frozenset(spec.known_years),
+        blackouts=tuple((to_ms(window.start), to_ms(window.end)) for window in spec.blackouts),
+    )
+
+
+def first_unknown_year(calendar: Calendar, this_year: int, years_ahead: int = 10) -> int | None:
+    return next((year for year in range(this_year, this_year + years_ahead + 1) if not calendar.knows(year)), None)

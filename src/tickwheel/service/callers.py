@@ -1,0 +1,80 @@
+"""Who is calling, and what they may do. Every check is made in this package, so that no face can differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from tickwheel.errors import Forbidden
+from tickwheel.model.jobs import COMMAND_HANDLER, JobSpec
+from tickwheel.model.users import Role
+
+
+class Right(Enum):
+    VIEW = "see"
+    TRIGGER = "trigger jobs in"
+    OPERATE = "pause, resume, kill or run again in"
+    DEFINE = "define jobs in"
+    DELETE = "delete jobs in"
+
+
+_OPERATOR = frozenset({Right.VIEW, Right.TRIGGER, Right.OPERATE})
+RIGHTS = {Role.VIEWER: frozenset({Right.VIEW}), Role.OPERATOR: _OPERATOR, Role.EDITOR: frozenset(Right)}
+APP_TOKEN_RIGHTS = frozenset({Right.VIEW, Right.TRIGGER, Right.DEFINE})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    name: str
+    """As the audit trail shows it."""
+    is_admin: bool = False
+    is_app: bool = False
+    rights: Mapping[int, frozenset[Right]] = field(default_factory=dict)
+    writes_scripts: bool = False
+    user_id: int | None = None
+    token_digest: str = ""
+    expires_at: int | None = None
+
+    @property
+    def app_ids(self) -> list[int] | None:
+        """Those it may see, or None for all."""
+        return None if self.is_admin else list(self.rights)
+
+    def may(self, right: Right, app_id: int | None) -> bool:
+        return self.is_admin or right in self.rights.get(app_id or 0, ())
+
+    def need(self, right: Right, app_id: int | None, app_name: str) -> None:
+        """Says the same of an app that does not exist, so that nobody can look for others this way."""
+        if not self.may(right, app_id):
+            raise Forbidden(f"{self.name} may not {right.value} app {app_name!r}")
+
+    def need_admin(self, to: str) -> None:
+        if not self.is_admin:
+            raise Forbidden(f"{self.name} may not {to}; that takes an administrator")
+
+    def need_person(self, to: str) -> None:
+        if self.is_app:
+            raise Forbidden(f"an app's token may not {to}")
+
+    def need_script_right(self) -> None:
+        if not (self.is_admin or self.writes_scripts):
+            raise Forbidden(f"{self.name} may not write scripts or commands; that is a right of its own")
+
+    def need_right_to_define(self, old: JobSpec | None, new: JobSpec) -> None:
+        """An editor may change all about a script's job but what it runs. An app's token may not touch one."""
+        touches_code = new.runs_code or (old is not None and old.runs_code)
+        if touches_code and (self.is_app or old is None or _code_of(old) != _code_of(new)):
+            self.need_script_right()
+
+    def need_right_to_start(self, spec: JobSpec, params: str | None) -> None:
+        if spec.runs_code and (self.is_app or (spec.handler == COMMAND_HANDLER and params not in (None, spec.params))):
+            self.need_script_right()
+
+
+def _code_of(spec: JobSpec) -> object:
+    return spec.params if spec.handler == COMMAND_HANDLER else spec.script
+
+
+def app_caller(app_id: int, app_name: str, expires_at: int | None = None) -> Caller:
+    return Caller(
+        name=f"the token of app {app_name}", is_app=True, rights={app_id: APP_TOKEN_RIGHTS}, expires_at=expires_at
+    )

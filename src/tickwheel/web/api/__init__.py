@@ -1,0 +1,11 @@
+"""The REST API. Each module of this package that has a `router` is a part of it."""
+
+import importlib
+import pkgutil
+
+from fastapi import APIRouter
+
+router = APIRouter(prefix="/api/v1")
+for _found in pkgutil.iter_modules(__path__):
+    if _part := getattr(importlib.import_module(f"{__name__}.{_found.name}"), "router", None):
+        router.include_router(_part)

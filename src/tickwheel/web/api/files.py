@@ -1,0 +1,42 @@
+"""Jobs files, and the calendars that they define."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from tickwheel.model.calendars import CalendarDay, CalendarInfo
+from tickwheel.model.documents import (
+    Applied,
+    Document,
+    Page,
+)
+from tickwheel.web.api.common import Do, Who, body_of, takes
+
+router = APIRouter(tags=["files"])
+
+
+@router.post("/apply", openapi_extra=takes(Document))
+async def apply(do: Do, who: Who, request: Request, dry_run: bool = False, prune: bool = False) -> Applied:
+    """Create and update apps and jobs, all or nothing. `prune` deletes the named apps' other jobs from files."""
+    return await do.files.apply(who, await body_of(request, Document), dry_run=dry_run, prune=prune)
+
+
+@router.get("/export")
+async def export(do: Do, who: Who, app: str | None = None) -> dict[str, list[dict[str, Any]]]:
+    """The definitions as a document that `apply` takes, without secrets."""
+    return await do.files.export(who, app)
+
+
+@router.get("/calendars")
+async def list_calendars(do: Do, who: Who) -> Page[CalendarInfo]:
+    return Page(await do.calendars.all(who))
+
+
+@router.get("/calendars/{name}/days")
+async def list_days(do: Do, who: Who, name: str, year: Annotated[int, Query(ge=1970, le=2999)]) -> Page[CalendarDay]:
+    return Page(await do.calendars.days(who, name, year))
+
+
+@router.delete("/calendars/{name}", status_code=204, response_class=Response)
+async def delete_calendar(do: Do, who: Who, name: str) -> None:
+    await do.calendars.delete(who, name)

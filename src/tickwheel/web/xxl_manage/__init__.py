@@ -1,0 +1,9 @@
+"""XXL-JOB's management calls."""
+
+from fastapi import FastAPI
+
+from tickwheel.service.core import Services
+
+
+def mount(app: FastAPI, services: Services) -> None:
+    """Add this face's routes."""

@@ -1,0 +1,158 @@
+"""Jobs that follow other jobs."""
+
+import pytest
+
+from tests.support.waiting import until
+
+
+async def define(world, **jobs):
+    entries = [{"app": "shop", "name": name, "handler": "work", **fields} for name, fields in jobs.items()]
+    answer = await world.call("POST", "apply", {"jobs": entries})
+    await world.settle()
+    return answer
+
+
+async def finish(executor, job, outcome="succeeded", message=None, **match):
+    (run,) = (
+        order.run
+        for order in executor.got
+        if order.job == job and order.run in executor.held and all(getattr(order, k) == v for k, v in match.items())
+    )
+    await executor.finish(run, outcome, message)
+    return run
+
+
+def started(executor):
+    return [order.job for order in executor.got]
+
+
+DIAMOND = {"a": {}, "b": {"depends_on": "a"}, "c": {"depends_on": ["a"]}, "d": {"depends_on": ["b", "shop/c"]}}
+
+
+async def test_a_join_starts_once_after_all_its_parents_and_sees_their_messages(world):
+    executor = await world.native(auto=False)
+    await define(world, **DIAMOND)
+    await world.trigger("a")
+    await world.jump(2)
+    await finish(executor, "a")
+    await finish(executor, "b", message="left")
+    assert sorted(started(executor)) == ["a", "b", "c"]
+    await finish(executor, "c", message="right")
+    join = executor.got[-1]
+    assert (join.job, join.parents, world.seconds(join.due_at)) == ("d", {"b": "left", "c": "right"}, 0.5)
+    steps = (await world.call("GET", f"runs/{join.run}/workflow"))["items"]
+    assert [(step["job"], len(step["runs"])) for step in steps] == [("a", 1), ("b", 1), ("c", 1), ("d", 1)]
+
+
+async def test_parents_that_end_in_one_commit_start_their_join_once(world):
+    executor = await world.native()
+    await define(world, **DIAMOND)
+    await world.trigger("a")
+    assert sorted(started(executor)) == ["a", "b", "c", "d"]
+
+
+async def test_a_join_never_pairs_different_root_fires(world):
+    executor = await world.native(auto=False)
+    loose = {"every": "1s", "overlap": "allow"}
+    await define(world, b=loose, c=loose, d={"depends_on": ["b", "c"]})
+    await world.go(2)
+    await finish(executor, "b", due_at=world.start_ms + 1000)
+    await finish(executor, "c", due_at=world.start_ms + 2000)
+    assert executor.dues("d") == []
+    await finish(executor, "b", due_at=world.start_ms + 2000)
+    assert executor.dues("d") == [2]
+
+
+async def test_a_sharded_parent_counts_once_after_its_retries_also_across_apps_and_a_crash(world):
+    await world.app("reports")
+    shop, reports = await world.native(auto=False), await world.native(app="reports")
+    await world.job("split", shards=3, retries=1, retry_delay=0)
+    await world.job("report", "reports", depends_on="shop/split")
+    await world.trigger("split")
+    await finish(shop, "split", message="0", shard_index=0)
+    await finish(shop, "split", "failed", "broken", shard_index=1)
+    await world.crash()
+    await world.start()
+    await shop.connect()
+    await reports.connect()
+    await finish(shop, "split", message="2", shard_index=2)
+    assert reports.got == []
+    await finish(shop, "split", message="1", shard_index=1)
+    assert [order.parents for order in reports.got] == [{"shop/split": "0\n1\n2"}]
+
+
+@pytest.mark.parametrize(
+    ("mode", "state", "outcomes", "expected"),
+    [
+        ("all", "succeeded", ("succeeded", "failed"), [("skipped", "parent_failed")]),
+        ("all", "ended", ("succeeded", "failed"), [("running", None)]),
+        ("all", "failed", ("succeeded", "failed"), [("skipped", "parent_succeeded")]),
+        ("any", "succeeded", ("failed", "succeeded"), [("running", None)]),
+        ("any", "succeeded", ("succeeded", "succeeded"), [("running", None)]),
+        ("any", "failed", ("succeeded", "succeeded"), [("skipped", "parent_succeeded")]),
+        ("each", "succeeded", ("succeeded", "succeeded"), [("running", None), ("waiting", "overlap")]),
+    ],
+)
+async def test_modes_and_states(sqlite_world, mode, state, outcomes, expected):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await define(world, **{**DIAMOND, "d": {**DIAMOND["d"], "depends_mode": mode, "depends_state": state}})
+    await world.trigger("a")
+    await finish(executor, "a")
+    for job, outcome in zip("bc", outcomes, strict=True):
+        await finish(executor, job, outcome)
+    assert [run[1:] for run in await world.record("d")] == expected
+
+
+async def test_a_failed_workflow_is_resumed_from_the_failed_shard(world):
+    executor = await world.native(auto=False)
+    cleanup = {"depends_on": "c", "depends_state": "ended"}
+    await define(world, a={}, b={"depends_on": "a", "shards": 2}, c={"depends_on": "b"}, cleanup=cleanup)
+    root = await world.trigger("a")
+    await finish(executor, "a")
+    await finish(executor, "b", shard_index=0)
+    await finish(executor, "b", "failed", shard_index=1)
+    assert await world.record("c") == [(0.5, "skipped", "parent_failed")]
+
+    await world.jump(5000)
+    (again,) = (await world.call("POST", f"runs/{root}/resume"))["runs"]
+    await world.settle()
+    assert (again["job"], again["shard_index"], again["attempt"]) == ("b", 1, 2)
+    await world.call("POST", f"runs/{again['id']}/rerun", expect=409)
+    await finish(executor, "b")
+    await finish(executor, "c")
+    assert started(executor) == ["a", "b", "b", "cleanup", "b", "c"]
+    await world.call("POST", f"runs/{root}/resume", expect=409)
+
+
+async def test_a_paused_child_is_skipped_unless_it_says_otherwise(world):
+    executor = await world.native()
+    paused = {"depends_on": "a", "paused": True}
+    await define(world, a={}, b=paused, c={**paused, "depends_while_paused": True}, d={"depends_on": "b"})
+    await world.trigger("a")
+    assert started(executor) == ["a", "c"]
+    assert [(await world.record(job))[0][2] for job in "bd"] == ["paused", "parent_skipped"]
+
+
+async def test_a_child_that_is_added_later_follows_a_parent_that_is_in_memory(world):
+    executor = await world.native()
+    await world.job("a", every="1s")
+    await world.go(1)
+    await world.job("b", depends_on="a")
+    await world.go(2)
+    await until(lambda: executor.dues("b") == [2])
+
+
+async def test_an_unsound_graph_is_refused(sqlite_world):
+    world = sqlite_world
+    await define(world, **DIAMOND)
+    for jobs, says in (
+        ({"name": "a", "depends_on": "d"}, "shop/d -> shop/a"),
+        ({"name": "e", "depends_on": "e"}, "shop/e -> shop/e"),
+        ({"name": "e", "depends_on": "other/x"}, "there is no job other/x"),
+    ):
+        refusal = await world.call("POST", "apply", {"jobs": [{"app": "shop", "handler": "work", **jobs}]}, expect=422)
+        assert says in refusal["detail"]
+    assert "shop/d depends on shop/b" in (await world.call("DELETE", "apps/shop/jobs/b", expect=409))["detail"]
+    (warning,) = (await define(world, x={"every": "1h"}, y={"every": "7m"}, z={"depends_on": ["x", "y"]}))["warnings"]
+    assert "shop/z" in warning
