@@ -1,0 +1,6 @@
+"""The typed client of the REST API."""
+
+from tickwheel.client.connection import DEFAULT_SERVER
+from tickwheel.client.core import Client
+
+__all__ = ["DEFAULT_SERVER", "Client"]
