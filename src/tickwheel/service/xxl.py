@@ -1,22 +1,43 @@
 """What an XXL token opens: registering, and delivering results."""
 
 from collections import defaultdict
+from contextlib import suppress
 
 from tickwheel.engine.state import App
-from tickwheel.errors import Unauthorized
+from tickwheel.errors import Invalid, Unauthorized, Unavailable
 from tickwheel.model.apps import check_address
+from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import OPEN, State
-from tickwheel.model.values import clean_message
+from tickwheel.model.values import clean_message, from_ms
 from tickwheel.service.access import Access
-from tickwheel.store import ledger
+from tickwheel.service.callers import Caller
+from tickwheel.store import definitions, ledger, refusals
 from tickwheel.store.database import chunks
+from tickwheel.store.definitions import AppRow
 from tickwheel.store.inbox import ITEMS_A_NOTE, Callbacks, Registration
 
 WRONG_TOKEN = "The access token is wrong."
+REFUSAL_KEPT_MS = 3_600_000
+REFUSAL_PERIOD_MS = 10_000
+REFUSALS_A_PERIOD = 20
 _AWAITED = OPEN | {State.LOST}
 
 Result = tuple[int, int, str | None]
 """Run, XXL's result code and message."""
+
+
+def _why_refused(app: AppRow | None, token: str) -> str:
+    if app is None:
+        return "no app has this name; create or import it, or correct the executor's appname"
+    if not token:
+        return "the executor sent no token; give it the app's xxl_token, or set xxl_without_token on the app"
+    if not app.xxl_token:
+        return "the app has no xxl_token; set it to the executor's access token"
+    return "the executor's access token is not the app's xxl_token"
+
+
+def _shown(text: str, length: int) -> str:
+    return "".join(char if char.isprintable() else "\ufffd" for char in text[:length])
 
 
 class XxlExecutors:
@@ -24,15 +45,49 @@ class XxlExecutors:
         self.access = access
         self.context = access.context
         self.engine = access.context.engine
+        self._period = 0
+        self._noted: set[tuple[str, str]] = set()
 
     async def register(self, token: str, app_name: str, address: str, *, present: bool, sends_app_name: bool) -> None:
         app = next((app for app in await self.access.xxl_apps(token) if app.name == app_name), None)
         app = app or next((app for app in await self.access.xxl_apps(token, fresh=True) if app.name == app_name), None)
         if app is None:
-            raise Unauthorized(WRONG_TOKEN)
-        note = Registration(check_address(address), present, sends_app_name)
+            if present:
+                await self._note_refusal(app_name, address, token)
+            raise Unauthorized(WRONG_TOKEN)  # whatever the reason, so that nobody can look for apps this way
+        try:
+            note = Registration(check_address(address), present, sends_app_name)
+        except Invalid as error:
+            await self._note_refusal(app_name, address, token, str(error))
+            raise
         async with self.context.request() as request:
             request.tell(app.id, note)
+            await refusals.clear(request.tx, app_name, address)
+        self._noted.discard((app_name, address))
+
+    async def _note_refusal(self, app_name: str, address: str, token: str, reason: str | None = None) -> None:
+        """Anybody can cause one, so only so many are written in a period, and each sender's only once."""
+        period = self.engine.clock.elapsed() // REFUSAL_PERIOD_MS
+        if period != self._period:
+            self._period, self._noted = period, set()
+        sender = _shown(app_name, 128), _shown(address, 255)
+        if sender in self._noted or len(self._noted) >= REFUSALS_A_PERIOD:
+            return
+        self._noted.add(sender)
+        now = self.context.now()
+        with suppress(Unavailable):  # the executor tries again, and is owed the same answer either way
+            async with self.context.db.write() as tx:
+                if reason is None:
+                    app = next((app for app in await definitions.apps(tx) if app.name == app_name), None)
+                    reason = _why_refused(app, token)
+                await refusals.record(tx, *sender, reason, now, forget_until=now - REFUSAL_KEPT_MS)
+
+    async def refusals(self, caller: Caller) -> list[Refusal]:
+        """Newest first."""
+        caller.need_admin("see refused registrations")
+        async with self.context.db.read() as tx:
+            rows = await refusals.since(tx, self.context.now() - REFUSAL_KEPT_MS)
+        return [Refusal(app=app, address=address, reason=why, seen_at=from_ms(at)) for app, address, why, at in rows]
 
     async def deliver(self, token: str, results: list[Result]) -> None:
         """Returns once the results are stored. Those of runs that the token has no claim to are ignored."""
@@ -64,7 +119,11 @@ class XxlExecutors:
             rows = await ledger.runs_by_id(tx, {result[0] for result in results})
         app_of = {row.id: row.app_id for row in rows if row.state in _AWAITED}
         if not allowed.issuperset(app_of.values()):  # an app may have got the token a moment ago
-            allowed = {app.id for app in await self.access.xxl_apps(token, fresh=True)}
+            apps = await self.access.xxl_apps(token, fresh=True)
+            allowed = {app.id for app in apps}
+            # Any token opens an app that needs none. A wrong one must still be told so: its executor keeps the results.
+            if not allowed.issuperset(app_of.values()) and all(app.xxl_token != token for app in apps):
+                raise Unauthorized(WRONG_TOKEN)
         by_app: dict[int, list[Result]] = defaultdict(list)
         for run_id, code, message in results:
             if app_of.get(run_id) in allowed:

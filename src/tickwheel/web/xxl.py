@@ -17,6 +17,9 @@ from tickwheel.service.xxl import WRONG_TOKEN, Result
 
 log = logging.getLogger(__name__)
 
+RPC_TOKEN_HEADER = "XXL-RPC-ACCESS-TOKEN"
+MAX_REGISTRATION_BYTES = 8192
+
 # Some executors append the path to their configured address as it is, which doubles slashes.
 _PATH = re.compile(r"(?:/+xxl-job-admin)?/+api/+(callback|registry|registryRemove)/*")
 
@@ -50,18 +53,16 @@ class XxlAdmin:
     async def _handle(self, call: str, request: Request) -> None:
         if request.method != "POST":
             raise Invalid("this call takes POST")
-        token = request.headers.get(TOKEN_HEADER, "")
-        if not await self.services.access.xxl_apps(token):
-            raise Unauthorized(WRONG_TOKEN)
-        try:
-            body = json.loads((await request.body()).decode(errors="replace"), strict=False)
-        except (ValueError, RecursionError) as error:
-            raise Invalid(f"the body is not JSON: {error}") from None
+        token = request.headers.get(TOKEN_HEADER) or request.headers.get(RPC_TOKEN_HEADER, "")
         if call == "callback":
+            if not await self.services.access.xxl_apps(token):
+                raise Unauthorized(WRONG_TOKEN)
+            body = _parse(await request.body())
             items = body.get("callbackList") if isinstance(body, dict) else body
             if not isinstance(items, list):
                 raise Invalid("a callback is a list of results")
             return await self.services.xxl.deliver(token, [result for item in items if (result := _result(item))])
+        body = _parse(await _registration(request))
         fields = body if isinstance(body, dict) else {}
         app, address = fields.get("registryKey"), fields.get("registryValue")
         if not (isinstance(app, str) and isinstance(address, str) and app and address):
@@ -69,6 +70,23 @@ class XxlAdmin:
         return await self.services.xxl.register(
             token, app, address, present=call == "registry", sends_app_name=APP_HEADER in request.headers
         )
+
+
+async def _registration(request: Request) -> bytes:
+    """It is read before the token is judged, since a refusal is shown with the app and address that it names."""
+    body = b""
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_REGISTRATION_BYTES:
+            raise Invalid(f"a registration is at most {MAX_REGISTRATION_BYTES} bytes long")
+    return body
+
+
+def _parse(body: bytes) -> Any:
+    try:
+        return json.loads(body.decode(errors="replace"), strict=False)
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"the body is not JSON: {error}") from None
 
 
 def _result(item: Any) -> Result | None:
