@@ -13,7 +13,9 @@ from tickwheel.service.files import Files
 from tickwheel.service.fires import Fires
 from tickwheel.service.jobs import Jobs
 from tickwheel.service.runs import ReadXxlLog, Runs
+from tickwheel.service.totals import Totals
 from tickwheel.service.users import Users
+from tickwheel.service.why import Explainer
 from tickwheel.service.xxl import XxlExecutors
 
 
@@ -32,7 +34,9 @@ class Services:
         self.fires = Fires(context)
         self.jobs = Jobs(edits)
         self.runs = Runs(context, read_xxl_log)
+        self.totals = Totals(context)
         self.users = Users(context)
+        self.why = Explainer(context)
         self.xxl = XxlExecutors(self.access)
         engine.members.on_native_change = self._follow_code
 
