@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.databases import sql
 from tickwheel.engine import planner
 
 
@@ -135,3 +136,15 @@ async def test_a_backlog_within_its_grace_all_runs_however_short_the_overlap_que
     await world.job(every="1s", grace="10m", queue_limit=2)
     await world.jump(20)
     assert executor.dues() == list(range(1, 21))
+
+
+async def test_a_job_that_cannot_be_read_is_on_record_and_stops_no_other(sqlite_world):
+    world = sqlite_world
+    executor = await world.native()
+    for name in ("broken", "job"):
+        await world.job(name, every="10s")
+    sql(world.settings.db, """UPDATE tw_jobs SET spec = '{"route": "from the future"}' WHERE name = 'broken'""")
+    await world.jump(6)
+    await world.go(10, step=10)
+    assert [order.job for order in executor.got] == ["job"]
+    assert await world.record("broken") == [(10, "missed", "misfire")]

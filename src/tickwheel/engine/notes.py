@@ -92,7 +92,7 @@ class Notes:
                 mail.job_rows[row.id] = row
                 mail.jobs[row.id] = mail.jobs.get(row.id) or app.jobs.get(row.id) or Job(app, row)
             for note_id, _, note in mail.notes:
-                if isinstance(note, ParentEnded):
+                if isinstance(note, ParentEnded) and note.job_id in mail.jobs:
                     mail.verdicts[note_id] = await workflows.decide(tx, mail.jobs[note.job_id], note)
                 elif isinstance(note, Rerun):
                     mail.reruns[note_id] = await ledger.runs_by_id(tx, note.run_ids)
@@ -114,11 +114,13 @@ class Notes:
             sending: list[Run] = []
             match note:
                 case JobsChanged():
-                    for job_id in note.ids:
+                    for job_id in filter(mail.job_rows.__contains__, note.ids):
                         job = _current(mail.jobs[job_id])
                         job.children = mail.children.get(job_id, ())
                         self.planner.redefine(job, mail.job_rows[job_id], mail.next_due.get(job_id), note)
                         sending += [run for fire in job.active for run in fire.runs if run.phase is SENDING]
+                case Triggered() | Backfilled() | Rerun() | ParentEnded() if note.job_id not in mail.jobs:
+                    pass  # deleted and cleared away while the app had no leader
                 case Triggered():
                     self.requests.trigger(_current(mail.jobs[note.job_id]), note)
                 case Backfilled():

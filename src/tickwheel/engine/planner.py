@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
 from tickwheel.engine.dispatcher import Dispatcher
-from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, MIN_GRACE_MS, App, Fire, Job
+from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, MAX_GRACE_MS, MIN_GRACE_MS, UNREADABLE, App, Fire, Job
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import Cause, State
 from tickwheel.schedule.shapes import NEVER
@@ -81,7 +81,10 @@ class Planner:
             self._large = self._newly_large(rows)
         rows = [row for row in rows if row[1] in self._apps]
         jobs = await load_jobs(tx, ((self._apps[app_id], job_id) for job_id, app_id, _ in rows))
-        return [(jobs[job_id], next_due) for job_id, _, next_due in rows]
+        for job_id, app_id, _ in rows:
+            if job_id not in jobs and app_id in self._apps:  # deleted and cleared away while the app had no leader
+                self.journal.open(self._apps[app_id]).due[job_id] = None
+        return [(jobs[job_id], next_due) for job_id, _, next_due in rows if job_id in jobs]
 
     async def _small_apps_page(self, tx: Tx, app_ids: Collection[int]) -> Rows:
         if self._horizon is None:
@@ -109,9 +112,10 @@ class Planner:
     def plan(self, job: Job, due: int | None, now: int) -> None:
         """Make the job's fires from `due` to the end of the look-ahead, and note where to go on."""
         plan = job.plan
+        if plan is UNREADABLE:
+            return self._put_off(job, due or now, now)
         if plan.delay:
-            self._plan_delayed(job, due, now)
-            return
+            return self._plan_delayed(job, due, now)
         if due is not None and due < now:
             due = self._misfire(job, due, now)
         horizon = now + LOOKAHEAD_MS
@@ -122,6 +126,14 @@ class Planner:
             self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
             due = following
         job.planned_at = now
+        self.journal.open(job.app).due[job.id] = due
+        return None
+
+    def _put_off(self, job: Job, due: int, now: int) -> None:
+        """Keep a job that this node cannot read in sight: on record as missed, and looked at again later."""
+        if due <= now + LOOKAHEAD_MS:
+            self.dispatcher.record_missed(job, due, due, 1, now)
+            due = now + MAX_GRACE_MS
         self.journal.open(job.app).due[job.id] = due
 
     def _plan_delayed(self, job: Job, due: int | None, now: int) -> None:
@@ -201,6 +213,7 @@ class Planner:
 
     def _stop(self, job: Job, next_due: int | None, now: int) -> None:
         self._withdraw(job, now)
+        job.app.route_memory.pop(job.id, None)
         for fire in list(job.ahead):
             if reason := job.stops(fire):
                 self.dispatcher.end_unsent(fire, State.SKIPPED, reason)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ from tickwheel.model.values import MILLISECOND
 from tickwheel.store.definitions import AppRow, JobRow
 from tickwheel.store.inbox import Note
 from tickwheel.store.ledger import Profile
+
+log = logging.getLogger(__name__)
 
 MIN_GRACE_MS = 5000
 MAX_GRACE_MS = 600_000
@@ -88,6 +91,7 @@ class Plan:
 
 
 _shared_plan = lru_cache(maxsize=256)(Plan)
+UNREADABLE = Plan('{"handler": "(its definition cannot be read)"}', "", "UTC", None, Window())
 
 
 class Job:
@@ -120,7 +124,11 @@ class Job:
     def define(self, row: JobRow) -> None:
         app = self.app
         title = f"{app.name}/{row.name}" if '"jitter"' in row.spec else ""  # only jitter keeps jobs from sharing a plan
-        self.plan = _shared_plan(row.spec, title, app.zone, row.calendar_spec, app.window)
+        try:
+            self.plan = _shared_plan(row.spec, title, app.zone, row.calendar_spec, app.window)
+        except ValueError as error:  # such as a definition from a later release; it must stop no other job
+            log.error("job_unreadable app=%s job=%s: %s", app.name, row.name, error)
+            self.plan = UNREADABLE
         self.paused_at = row.paused_at
         self.deleted = bool(row.tombstone)
         self.stopped_at = row.paused_at or row.updated_at

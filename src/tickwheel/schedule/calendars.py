@@ -165,15 +165,20 @@ class NextWorkingDay(Schedule):
         return sources
 
     def next_after(self, ms: int) -> int | None:
-        first = day_of(ms, self.zone)
-        for day in _days(first, first + DAY * SEARCH_DAYS):
-            landing = []
-            for source, shift in self._sources(day).items():
+        day = day_of(ms, self.zone)
+        for _ in range(SEARCH_DAYS):
+            landing, sources = [], self._sources(day)
+            for source, shift in sources.items():
                 due = self.inner.next_after(max(ms - shift, day_start(source, self.zone) - 1))
                 if due is not None and due < day_start(source + DAY, self.zone):
                     landing.append(due + shift)
             if landing:
                 return min(landing)
+            day += DAY
+            if sources:  # nothing is being carried along, so go straight to the next day that has a due time
+                if (due := self.inner.next_after(day_start(day, self.zone) - 1)) is None:
+                    break
+                day = day_of(due, self.zone)
         return None
 
     def count(self, after: int, until: int) -> int:

@@ -65,6 +65,7 @@ async def _caller_of(tx: Tx, token: TokenRow) -> Caller | None:
 class Access:
     def __init__(self, context: Context) -> None:
         self.context = context
+        self._revision = -1
         self._read_at = -XXL_TOKENS_FRESH_MS
         self._by_xxl_token: dict[str, list[AppRow]] = {}
         self._without_token: list[AppRow] = []
@@ -101,12 +102,18 @@ class Access:
         """The apps that an XXL token opens. Every callback asks, so an answer is good for a moment."""
         known = token in self._by_xxl_token or self._without_token
         if fresh or not known or monotonic_ms() - self._read_at > XXL_TOKENS_FRESH_MS:
-            async with self.context.db.read() as tx:
-                apps = await definitions.apps(tx)
-            self._read_at, self._by_xxl_token, self._without_token = monotonic_ms(), {}, []
+            await self._read_xxl_tokens()
+        return self._by_xxl_token.get(token, []) + self._without_token
+
+    async def _read_xxl_tokens(self) -> None:
+        async with self.context.db.read() as tx:
+            revision = await cluster.counter(tx, cluster.DEFINITIONS)
+            apps = await definitions.apps(tx) if revision > self._revision else []
+        self._read_at = monotonic_ms()
+        if revision > self._revision:
+            self._revision, self._by_xxl_token, self._without_token = revision, {}, []
             for app in apps:
                 if APP_SPEC.validate_json(app.spec).xxl_without_token:
                     self._without_token.append(app)
                 elif app.xxl_token:
                     self._by_xxl_token.setdefault(app.xxl_token, []).append(app)
-        return self._by_xxl_token.get(token, []) + self._without_token
