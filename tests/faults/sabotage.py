@@ -5,17 +5,17 @@ import sys
 
 
 def send_without_raising_the_mark():
-    from tickwheel.engine.dispatcher import Dispatcher
+    from tickwheel.engine.timers import Timers
 
     def raise_it_in_memory_only(self, app, mark):
         app.marks_ahead.discard(mark)
         app.mark = max(app.mark, mark)
 
-    Dispatcher._raise_mark = raise_it_in_memory_only
+    Timers._raise_mark = raise_it_in_memory_only
 
 
 def acknowledge_before_committing():
-    from tickwheel.service.jobs import Jobs
+    from tickwheel.service.fires import Fires
     from tickwheel.service.xxl import XxlExecutors
 
     pending = set()
@@ -31,7 +31,7 @@ def acknowledge_before_committing():
 
         return answer_at_once
 
-    Jobs.trigger = write_behind(Jobs.trigger)
+    Fires.trigger = write_behind(Fires.trigger)
     XxlExecutors.deliver = write_behind(XxlExecutors.deliver)
 
 

@@ -101,7 +101,7 @@ class World:
 
         async def one_round():
             before = self._activity()
-            await engine.dispatcher.fire_due()
+            await engine.dispatcher.timers.fire_due()
             for app in list(engine.apps.values()):
                 if app.sending:
                     engine.watchdog.check(app)

@@ -71,7 +71,13 @@ class Engine:
         await self.lease.beat()
 
     def start(self) -> None:
-        loops = (self.lease.run(), self.leadership.run(), self.recorder.run(), self.dispatcher.run(), self._watch())
+        loops = (
+            self.lease.run(),
+            self.leadership.run(),
+            self.recorder.run(),
+            self.dispatcher.timers.run(),
+            self._watch(),
+        )
         self.loops = [asyncio.create_task(loop) for loop in loops]
 
     async def leave(self) -> None:

@@ -45,7 +45,7 @@ class Planner:
         self.journal = dispatcher.journal
         self.clock = dispatcher.clock
         self._apps = apps
-        dispatcher.after_delayed_fire = self._after_delayed_fire
+        dispatcher.turns.after_delayed_fire = self._after_delayed_fire
         self._round_at = 0
         self._horizon: int | None = None
         """While a round of the small apps is under way. It stays fixed, so that the round reaches every one of them."""
@@ -123,7 +123,7 @@ class Planner:
             if due is None or due > horizon:
                 break
             following = plan.following(due)
-            self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
+            self.dispatcher.turns.add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
             due = following
         job.planned_at = now
         self.journal.open(job.app).due[job.id] = due
@@ -132,7 +132,7 @@ class Planner:
     def _put_off(self, job: Job, due: int, now: int) -> None:
         """Keep a job that this node cannot read in sight: on record as missed, and looked at again later."""
         if due <= now + LOOKAHEAD_MS:
-            self.dispatcher.record_missed(job, due, due, 1, now)
+            self.dispatcher.turns.record_missed(job, due, due, 1, now)
             due = now + MAX_GRACE_MS
         self.journal.open(job.app).due[job.id] = due
 
@@ -146,7 +146,7 @@ class Planner:
         in_reach = due is not None and due <= now + LOOKAHEAD_MS
         self.journal.open(job.app).due[job.id] = NEVER if in_reach else due
         if due is not None and in_reach:
-            self.dispatcher.add_fire(Fire(job, due, job.plan.grace_for(due, None)), due, now)
+            self.dispatcher.turns.add_fire(Fire(job, due, job.plan.grace_for(due, None)), due, now)
 
     def _after_delayed_fire(self, job: Job, now: int) -> None:
         if not job.deleted and job.paused_at is None:
@@ -165,9 +165,11 @@ class Planner:
             resume_at = overdue.pop()  # the default grace reaches to the next fire, so only the last can be inside it
         run, missed = (overdue[-to_run:], overdue[:-to_run]) if to_run else ([], overdue)
         if missed:
-            self.dispatcher.record_missed(job, first, missed[-1], 1 + plan.schedule.count(first, missed[-1]), now)
+            self.dispatcher.turns.record_missed(job, first, missed[-1], 1 + plan.schedule.count(first, missed[-1]), now)
         for due in run:
-            self.dispatcher.add_fire(Fire(job, due, plan.grace_for(due, plan.following(due)), Cause.MISFIRE), now, now)
+            self.dispatcher.turns.add_fire(
+                Fire(job, due, plan.grace_for(due, plan.following(due)), Cause.MISFIRE), now, now
+            )
         return resume_at
 
     def redefine(self, job: Job, row: JobRow, next_due: int | None, note: JobsChanged) -> None:
@@ -191,14 +193,14 @@ class Planner:
             self.plan(job, job.plan.following(start - 1), now)
         for fire in (*job.backlog, *job.queue, *job.active):
             if reason := job.stops(fire):
-                self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+                self.dispatcher.turns.end_unsent(fire, State.SKIPPED, reason)
         for fire in list(job.active):
             for run in list(fire.runs):
                 if job.plan is not old and run.phase in (ASSIGNED, LANE):
                     self.dispatcher.hold(run, None)
                     run.peer = run.peer if job.plan.broadcast else None
                     self.dispatcher.place(run, now)
-        self.dispatcher.release(job, now)
+        self.dispatcher.turns.release(job, now)
 
     def _withdraw(self, job: Job, now: int) -> list[int]:
         """Take the job's future fires off the wheel. Returns their due times."""
@@ -216,11 +218,11 @@ class Planner:
         job.app.route_memory.pop(job.id, None)
         for fire in list(job.ahead):
             if reason := job.stops(fire):
-                self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+                self.dispatcher.turns.end_unsent(fire, State.SKIPPED, reason)
         schedule, until = job.plan.schedule, job.stopped_at
         if schedule and next_due is not None and next_due <= until:  # planning was behind when the job was stopped
             last = (schedule.latest(next_due, until, 1) or [next_due])[0]
-            self.dispatcher.record_missed(job, next_due, last, 1 + schedule.count(next_due, last), now)
+            self.dispatcher.turns.record_missed(job, next_due, last, 1 + schedule.count(next_due, last), now)
         self.journal.open(job.app).due[job.id] = None
 
 

@@ -95,7 +95,7 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
                 unsent += [run for run in fire.runs if run.phase <= HELD]
         job.free_since = now
         for fire in sorted(backlog, key=lambda fire: (fire.key, fire.due)):
-            dispatcher.add_to_backlog(fire)
+            dispatcher.turns.add_to_backlog(fire)
         rebuilt.append((job, ahead, unsent))
 
     app.count_places()
@@ -105,9 +105,9 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
                 run.ready = max(run.ready, now)
             dispatcher.hold(run, None if run.reason is Reason.APP_LIMIT else run.reason)
             dispatcher.resume(run, now)
-        dispatcher.release(job, now)
+        dispatcher.turns.release(job, now)
         for fire in ahead:
-            dispatcher.schedule(fire, fire.runs[0].ready, now)
+            dispatcher.turns.schedule(fire, fire.runs[0].ready, now)
 
     members.follow_addresses(app)
     for peer in app.peers.values():

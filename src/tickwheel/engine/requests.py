@@ -18,36 +18,36 @@ class Requests:
 
     def _is_stopped(self, fire: Fire) -> bool:
         if reason := fire.job.stops(fire):
-            self.dispatcher.end_unsent(fire, State.SKIPPED, reason)
+            self.dispatcher.turns.end_unsent(fire, State.SKIPPED, reason)
         return reason is not None
 
     def _start(self, fire: Fire, now: int) -> None:
         if not self._is_stopped(fire):
-            self.dispatcher.admit(fire, now)
+            self.dispatcher.turns.admit(fire, now)
 
     def trigger(self, job: Job, note: Triggered) -> None:
         now = self.clock.now()
         inputs = None if note.executor is None else Inputs(executor=note.executor)
         fire = Fire(job, note.due_at, job.plan.grace_around(now), Cause.TRIGGER, note.fire_key, note.params, inputs)
-        self.dispatcher.make_runs(fire, now, shards=1 if inputs and not job.plan.spec.shards else None)
+        self.dispatcher.turns.make_runs(fire, now, shards=1 if inputs and not job.plan.spec.shards else None)
         self._start(fire, now)
 
     def backfill(self, job: Job, note: Backfilled) -> None:
         now = self.clock.now()
         for position, due in enumerate(note.due_times, note.position):
             fire = Fire(job, due, job.plan.grace_around(now), Cause.BACKFILL, note.fire_key, note.params)
-            self.dispatcher.make_runs(fire, now + position * note.pace_ms)
+            self.dispatcher.turns.make_runs(fire, now + position * note.pace_ms)
             if not self._is_stopped(fire):
-                self.dispatcher.add_to_backlog(fire)
+                self.dispatcher.turns.add_to_backlog(fire)
 
     def follow(self, job: Job, due: int, verdict: Verdict) -> None:
         now = self.clock.now()
         if now >= job.app.window.end:
             return  # a held app fires nothing
         fire = Fire(job, due, job.plan.grace_around(now), Cause.PARENT, verdict.key, None, verdict.inputs)
-        self.dispatcher.make_runs(fire, now, shards=1 if verdict.skip else None, attempt=verdict.attempt)
+        self.dispatcher.turns.make_runs(fire, now, shards=1 if verdict.skip else None, attempt=verdict.attempt)
         if verdict.skip:
-            self.dispatcher.end_unsent(fire, State.SKIPPED, *verdict.skip)
+            self.dispatcher.turns.end_unsent(fire, State.SKIPPED, *verdict.skip)
         else:
             self._start(fire, now)
 

@@ -186,6 +186,10 @@ class Fire:
         self.patient = cause is Cause.MISFIRE
         """It waits for its turn whatever the overlap policy."""
 
+    @property
+    def chosen_executor(self) -> str | None:
+        return None if self.inputs is None else self.inputs.executor
+
 
 class Run:
     __slots__ = (

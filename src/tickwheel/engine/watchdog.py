@@ -43,7 +43,7 @@ class Watchdog:
             app.members_changed = False
             for job in app.jobs.values():
                 for fire in job.ahead:
-                    self.dispatcher.route_ahead(fire)
+                    self.dispatcher.turns.route_ahead(fire)
 
     def _check_throttled(self, app: App, now: int) -> None:
         for run in list(app.throttled):
@@ -134,7 +134,7 @@ class Watchdog:
                     watch.probe_at = self.clock.elapsed() + 1000  # it may be holding up its job for nothing
             if idle:
                 job.free_since = self.clock.now()
-                self.dispatcher.release(job, job.free_since)
+                self.dispatcher.turns.release(job, job.free_since)
 
 
 def _is_its_turn(run: Run, peer: Peer) -> bool:
