@@ -46,6 +46,8 @@ class NativeDoor:
             caller = await self.services.access.authenticate(token)
             async with engine.db.read() as tx:
                 row = await find_app(tx, caller, app_name)
+        if not caller.is_app:  # an executor is sent the app's scripts and params, and reports its results
+            caller.need_admin("connect an executor without the app's token")
         hello = wire.decode_from_executor(frame, wire.Hello)
         check_hello(hello)
         declared = declared_by(row, hello.jobs, list(hello.handlers))
@@ -65,7 +67,9 @@ class NativeDoor:
                 if not await engine.journal.stored(app):
                     raise Unavailable(f"this node has lost the lead of app {app_name}")
                 await self.services.code.reconcile(app.id, declared)
-                await channel.serve(socket)
+                token_lasts = None if caller.expires_at is None else (caller.expires_at - engine.clock.now()) / 1000
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(channel.serve(socket), token_lasts)
         finally:
             channel.hung_up()
 
