@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
+from tickwheel.model.alerts import AppAlerts, OrChannels
 from tickwheel.model.fields import STRICT, Name, Prose, Stripped, Token
 from tickwheel.model.values import excerpt
 
@@ -46,6 +47,7 @@ class AppSpec:
     xxl_without_token: bool = False
     """Lets anybody who can reach the server register as its XXL executor and report results."""
     max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    alerts: Annotated[AppAlerts | None, OrChannels] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
@@ -66,6 +68,7 @@ class AppInfo:
     xxl_scripts: bool
     xxl_without_token: bool
     max_concurrent: int | None
+    alerts: AppAlerts | None = None
     held: bool
     fires_from: datetime | None
     held_from: datetime | None

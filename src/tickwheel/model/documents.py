@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
+from tickwheel.model.alerts import MAX_CHANNELS, AppAlerts, ChannelEntry, JobAlerts, NotAUrl, Silence
 from tickwheel.model.apps import AppEntry
 from tickwheel.model.calendars import Blackout, CalendarEntry
 from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
@@ -26,12 +27,15 @@ class Document:
 
     apps: Annotated[list[AppEntry], Field(max_length=10_000)] | None = None
     calendars: Annotated[list[CalendarEntry], Field(max_length=1000)] | None = None
+    channels: Annotated[
+        Annotated[list[Annotated[ChannelEntry, NotAUrl]], Field(max_length=MAX_CHANNELS)] | None, NotAUrl
+    ] = None
     jobs: Annotated[list[JobEntry], Field(max_length=MAX_JOBS)] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    kind: Literal["app", "calendar", "job"]
+    kind: Literal["app", "calendar", "channel", "job"]
     name: str
     """`app`, or `app/job`."""
     action: Literal["create", "update", "delete"]
@@ -139,7 +143,10 @@ DOCUMENT = TypeAdapter(Document)
 _ENTRY = TypeAdapter(JobEntry)
 KNOWN_FIELDS = {
     field.name
-    for kind in (Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Trigger)
+    for kind in (
+        *(Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Trigger),
+        *(ChannelEntry, JobAlerts, AppAlerts, Silence),
+    )
     for field in dataclasses.fields(kind)
 }
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
+from tickwheel.model.alerts import JobAlerts, OrChannels
 from tickwheel.model.fields import (
     NAME,
     STRICT,
@@ -218,6 +219,7 @@ class JobSpec(When):
     retries: Annotated[int, Field(ge=0, le=1000)] = 0
     retry_delay: Duration = timedelta(seconds=2)
     retry_backoff: Annotated[float, Field(ge=1, le=10)] = 2.0
+    alerts: Annotated[JobAlerts | None, OrChannels] = None
     keep: Keep | None = None
     description: Prose = ""
     owner: Prose = ""
@@ -279,3 +281,8 @@ def dump_spec(spec: JobSpec) -> str:
 
 def load_spec(text: str) -> JobSpec:
     return SPEC.validate_json(text)
+
+
+def alerts_of(text: str) -> JobAlerts | None:
+    """Of a stored job. Most have none, and are not parsed."""
+    return load_spec(text).alerts if '"alerts":' in text else None

@@ -195,6 +195,81 @@ failures = table(
     sqlite_autoincrement=True,
 )
 
+channels = table(
+    "channels",
+    key("name", name(128)),
+    required("description", TEXT),
+    required("is_default", Boolean),
+    required("kind", name(16)),
+    required("service", name(255)),
+    required("url", TEXT),  # in clear, like the secret, because we must use them
+    Column("secret", name(256)),
+    Column("delivered_at", INSTANT),
+    Column("error", TEXT),
+)
+
+incidents = table(
+    "incidents",
+    key("id", ID),
+    required("app_id", BigInteger),  # 0 for a calendar's
+    required("job_id", BigInteger),  # 0 for an app's
+    required("topic", name(160)),
+    required("opened_at", INSTANT),
+    required("cause", name(32)),
+    required("last_at", INSTANT),
+    required("closed_at", INSTANT),  # 0 while it is open
+    Column("resolution", name(16)),
+    required("run_count", BigInteger),
+    Column("run_id", BigInteger),
+    required("due_at", INSTANT),
+    required("fire_key", BigInteger),
+    Column("message", TEXT),
+    required("tentative", Boolean),
+    required("flapping", Boolean),
+    Column("notify_at", INSTANT),
+    required("audience", TEXT),
+    required("told", TEXT),
+    Index("tw_incidents_job", "job_id", "closed_at"),
+    Index("tw_incidents_app", "app_id", "id"),
+    Index("tw_incidents_closed", "closed_at", "id"),
+    Index("tw_incidents_notify", "notify_at"),
+)
+
+# The jobs, neither paused nor deleted, whose alerts set a limit on time.
+watches = table(
+    "watches",
+    key("job_id", ID),
+    required("since", INSTANT),  # its last success that we know of, or when the watch began
+    Column("check_at", INSTANT),
+    Column("running_ms", BigInteger),
+    Index("tw_watches_check", "check_at"),
+    Index("tw_watches_running", "running_ms"),
+)
+
+silences = table(
+    "silences",
+    key("id", ID),
+    required("app_id", BigInteger),
+    required("job_id", BigInteger),
+    required("ends_at", INSTANT),
+    required("note", TEXT),
+    required("created_by", name(160)),
+)
+
+outbox = table(
+    "outbox",
+    Column("id", ID, primary_key=True, autoincrement=True),
+    required("channel", name(128)),
+    required("recipient", name(255)),  # empty for those in the channel's own URL
+    required("events", TEXT),
+    required("event_count", Integer),  # a message for people spells out only the first few
+    required("created_at", INSTANT),
+    required("next_try_at", INSTANT),
+    required("attempts", Integer),
+    Index("tw_outbox_destination", "channel", "recipient", "id"),
+    sqlite_autoincrement=True,
+)
+
 # What ended in each hour. These outlive the runs.
 totals = table(
     "totals",

@@ -1,0 +1,219 @@
+"""Incidents, the channels that hear of them, and what a job or an app says about its alerts."""
+
+import re
+from dataclasses import field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from tickwheel.errors import Invalid
+from tickwheel.model.fields import STRICT, Duration, Name, Prose, Stripped, Token
+from tickwheel.model.values import excerpt, format_duration
+
+MAX_CHANNELS = 200
+REMIND_EVERY = timedelta(hours=4)
+NO_EXECUTOR_FOR = timedelta(minutes=2)
+
+MAIL_ADDRESS = re.compile(r"[\w.+'=%-]{1,64}@[\w.-]{1,190}")
+
+
+def _mail_address(text: str) -> str:
+    if not MAIL_ADDRESS.fullmatch(text):
+        raise Invalid(f"{excerpt(text)} is not a mail address; write it like ops@example.com")
+    return text
+
+
+def _not_a_url(value: object) -> object:
+    if isinstance(value, str) and "://" in value:  # the usual error would quote it
+        raise Invalid("a URL does not go here; define a channel with name and url_env, and use its name")
+    return value
+
+
+def _listed(value: object) -> object:
+    if not isinstance(_not_a_url(value), str):
+        return value
+    return [part for part in re.split("[,;，；]", str(value)) if part.strip()]
+
+
+def _long_enough(duration: timedelta) -> timedelta:
+    if duration < timedelta(seconds=1):
+        raise Invalid(f"{format_duration(duration)} is too short; the least is 1s")
+    return duration
+
+
+NotAUrl = BeforeValidator(_not_a_url)
+OrChannels = BeforeValidator(lambda value: {"channels": value} if isinstance(value, str | list) else value)
+"""`alerts: [ops]` is short for `alerts: {channels: [ops]}`."""
+MailAddress = Annotated[str, Stripped, AfterValidator(_mail_address)]
+Wait = Annotated[Duration, AfterValidator(_long_enough)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Audience:
+    """Who is told. What a job leaves out is its app's, and what the app leaves out is the cluster's."""
+
+    channels: Annotated[tuple[Annotated[Name, NotAUrl], ...], Field(max_length=20), BeforeValidator(_listed)] | None = (
+        None
+    )
+    mail_to: Annotated[tuple[MailAddress, ...], Field(max_length=100), BeforeValidator(_listed)] | None = None
+    """These get mail besides, through the first mail channel among `channels`, or else in the cluster."""
+    remind_every: Wait | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class JobAlerts(Audience):
+    running_longer_than: Wait | None = None
+    no_success_for: Wait | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class AppAlerts(Audience):
+    no_executor_for: Wait | None = None
+
+
+class ChannelKind(StrEnum):
+    MAIL = "mail"
+    WEBHOOK = "webhook"
+    APPRISE = "apprise"
+    """Any other service that Apprise knows."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class ChannelBody:
+    description: Prose = ""
+    default: bool = False
+    """It hears of the jobs and apps that name no channels."""
+    url: (
+        Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]+$", max_length=4000)] | None
+    ) = field(default=None, repr=False)
+    """Left out, it stays as it is, and so does the secret."""
+    secret: Token | None = field(default=None, repr=False)
+    """Makes it a signed webhook."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class ChannelEntry(ChannelBody):
+    name: Annotated[Name, NotAUrl]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChannelInfo:
+    name: str
+    description: str
+    default: bool
+    kind: ChannelKind
+    service: str
+    """Such as `Slack`."""
+    pending: int
+    """Messages that wait in the outbox."""
+    delivered_at: datetime | None
+    error: str | None
+    """Why the latest try failed, if it did."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class ChannelTest:
+    mail_to: MailAddress | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tested:
+    delivered: bool
+    error: str | None
+
+
+class IncidentCause(StrEnum):
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    LOST = "lost"
+    MISSED = "missed"
+    QUEUE_FULL = "queue_full"
+    RUNNING_TOO_LONG = "running_too_long"
+    NO_SUCCESS = "no_success"
+    NO_EXECUTOR = "no_executor"
+    CALENDAR_UNKNOWN = "calendar_unknown"
+
+
+class IncidentState(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+
+
+class Resolution(StrEnum):
+    RECOVERED = "recovered"
+    ENDED = "ended"
+    """What it was about is over, which does not mean that the work was done."""
+    PAUSED = "paused"
+    DELETED = "deleted"
+    BY_HAND = "by_hand"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IncidentInfo:
+    """About a job, or a whole app (`job` is null), or a calendar (`app` is null too)."""
+
+    id: int
+    state: IncidentState
+    cause: IncidentCause
+    """The latest, when a job fails in several ways."""
+    app: str | None
+    job: str | None
+    calendar: str | None
+    opened_at: datetime
+    last_at: datetime
+    """When its latest failure was."""
+    closed_at: datetime | None
+    resolution: Resolution | None
+    count: int
+    """The runs that ended badly while it was open."""
+    run_id: int | None
+    message: str | None
+    """The end of that run's message, or a fact about the cause."""
+    silenced: bool = False
+
+
+class EventKind(StrEnum):
+    OPENED = "opened"
+    REMINDER = "reminder"
+    CLOSED = "closed"
+    TEST = "test"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """One piece of news. It keeps its id however often it is sent."""
+
+    id: str
+    kind: EventKind
+    at: datetime
+    incident: IncidentInfo | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Silence:
+    """Of a job, of an app with its jobs, or with neither of the whole cluster."""
+
+    app: Name | None = None
+    job: Name | None = None
+    duration: Wait
+    comment: Prose = ""
+
+    def __post_init__(self) -> None:
+        if self.job and not self.app:
+            raise Invalid("job needs its app")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SilenceInfo:
+    id: int
+    app: str | None
+    job: str | None
+    until: datetime
+    comment: str
+    created_by: str
+
+
+EVENTS = TypeAdapter(list[Event])
