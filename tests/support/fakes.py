@@ -106,7 +106,7 @@ class FakeXxl:
         self.calls, self.got, self.held = [], [], {}
         self.silent = False
         self.refusal = None
-        self.log_page = None
+        self.log_page = lambda body: None
         self._runner = None
 
     async def start(self):

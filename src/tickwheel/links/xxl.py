@@ -4,14 +4,17 @@ import asyncio
 import logging
 import math
 import re
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tickwheel.engine.core import Engine
-from tickwheel.engine.state import ENDED, LANE, SENDING, Job, Peer, Run
+from tickwheel.engine.state import ENDED, HELD, LANE, SENDING, Job, Peer, Run
 from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Unavailable
-from tickwheel.links.xxl_calls import SUCCESS, NeverLeft, NoAnswer, Reply, XxlCalls, headers_for
+from tickwheel.links.xxl_calls import SUCCESS, Credentials, NeverLeft, NoAnswer, Reply, XxlCalls
+from tickwheel.links.xxl_rpc import speaks_rpc
 from tickwheel.model.jobs import Language, Overlap
 from tickwheel.model.runs import Reason, State
 from tickwheel.model.values import clean_message
@@ -35,6 +38,12 @@ _GLUE = {
 _SERIAL = "SERIAL_EXECUTION"
 _STRATEGIES = {Overlap.SKIP: "DISCARD_LATER", Overlap.REPLACE: "COVER_EARLY"}
 _BUSY = re.compile("block strategy|discard|already executing|tasks running", re.IGNORECASE)
+_NO_QUEUE = "There are tasks running"
+"""How the Go executor refuses a run that it was asked to queue."""
+
+
+def _strategy(job: Job) -> str:
+    return _STRATEGIES.get(job.plan.spec.overlap, _SERIAL) if job.plan.per_executor else _SERIAL
 
 
 def run_body(run: Run) -> dict[str, Any]:
@@ -47,7 +56,7 @@ def run_body(run: Run) -> dict[str, Any]:
         "jobId": job.id,
         "executorHandler": spec.handler or "",
         "executorParams": spec.params if fire.params is None else fire.params,
-        "executorBlockStrategy": _STRATEGIES.get(spec.overlap, _SERIAL) if plan.per_executor else _SERIAL,
+        "executorBlockStrategy": _strategy(job),
         "executorTimeout": math.ceil(plan.timeout / 1000),
         "logId": run.id,
         "logDateTime": fire.due,  # reading the log needs the same value, and this one is stored before any send
@@ -68,14 +77,16 @@ class XxlChannel:
         self._senders = 0
         self._silences = 0
         self._run_path: str | None = None
-        self._headers: tuple[str | None, dict[str, str]] | None = None
+        self._has_queue = True
+        self._holds: Counter[Job] = Counter()
+        self._last_question: asyncio.Event | None = None
 
-    async def _call(self, name: str, body: object) -> Reply:
+    async def _call(self, name: str, body: dict[str, Any]) -> Reply:
         app = self.peer.app
-        if self._headers is None or self._headers[0] != app.xxl_token:
-            self._headers = app.xxl_token, headers_for(app.name, app.xxl_token)
         try:
-            reply = await self._calls.call(self.peer.name, name, self._headers[1], body)
+            reply = await self._calls.call(
+                self.peer.name, name, Credentials.of(app.name, app.spec, app.xxl_token), body
+            )
         except Unavailable as error:
             self._silences += 1
             if isinstance(error, NeverLeft) or self._silences >= SILENCES_TO_TRIP or name == "beat":
@@ -113,14 +124,64 @@ class XxlChannel:
     async def _send_all(self) -> None:
         try:
             while taken := self.engine.lanes.take(self.peer, 1):
-                if self.peer.lanes:
-                    self.wake()
-                await self._send(taken[0])
+                run = taken[0]
+                if not self._has_queue and self._queue_here(run):
+                    continue
+                with self._holding_back(run.fire.job):
+                    if self.peer.lanes:
+                        self.wake()
+                    await self._send(run)
         finally:
             self._senders -= 1
 
+    @contextmanager
+    def _holding_back(self, job: Job) -> Iterator[None]:
+        """Calls go over many connections, so a job's next run stays here until its last run or kill has arrived."""
+        peer = self.peer
+        peer.stopping.setdefault(job.id, [])
+        self._holds[job] += 1
+        try:
+            yield
+        finally:
+            self._holds[job] -= 1
+            if not self._holds[job]:
+                del self._holds[job]
+                if not peer.app.closed and not self._to_kill(job):
+                    self._let_go(job)
+
+    def _let_go(self, job: Job) -> None:
+        peer, handler = self.peer, job.plan.handler
+        if not peer.usable or not peer.offers(handler):
+            self._route_again(job)
+        if runs := peer.stopping.pop(job.id, None):
+            peer.lanes.setdefault(handler, deque()).extendleft(reversed(runs))
+            self.wake()
+
+    def _route_again(self, job: Job) -> None:
+        held_back = self.peer.stopping.get(job.id, [])
+        runs, held_back[:] = list(held_back), []
+        for run in runs:
+            if run.phase is LANE and run.peer is self.peer:
+                self.engine.dispatcher.take_back(run)
+
+    def _queue_here(self, run: Run) -> bool:
+        """Stand in for the queue that the executor lacks. False if the run has nothing to wait for."""
+        job, dispatcher = run.fire.job, self.engine.dispatcher
+        ahead = [other for other in self.peer.runs_of(job) if other is not run and other.occupies]
+        if not ahead or run.reason is not None or _strategy(job) != _SERIAL:
+            return False
+        waiting = {other.fire for other in job.parked if other.peer is self.peer and other.phase is HELD}
+        if len(waiting - {run.fire}) >= job.plan.spec.queue_limit and ahead[0].fire is not run.fire:
+            dispatcher.hold(run, None)
+            dispatcher.end(run, State.SKIPPED, Reason.QUEUE_FULL)
+        else:
+            dispatcher.hold(run, Reason.OVERLAP)
+            job.parked.append(run)
+        return True
+
     async def _send(self, run: Run) -> None:
-        engine, body = self.engine, run_body(run)
+        engine, job, body = self.engine, run.fire.job, run_body(run)
+        had_company = len(self.peer.runs_of(job)) > 1
         covered = self._cover(run) if body["executorBlockStrategy"] == "COVER_EARLY" else []
         reply: Reply | Unavailable
         try:
@@ -140,6 +201,11 @@ class XxlChannel:
             engine.lanes.started(run, run.sent_at or 0)
         elif body["executorBlockStrategy"] == "DISCARD_LATER" and _BUSY.search(reply.message):
             engine.dispatcher.end(run, State.SKIPPED, Reason.OVERLAP)
+        elif reply.message == _NO_QUEUE and had_company:
+            self._has_queue = False
+            if not self._queue_here(run):  # what it was refused for has ended since
+                engine.dispatcher.take_back(run)
+                self._route_again(job)
         else:
             engine.dispatcher.end(run, State.FAILED, Reason.REFUSED, clean_message(reply.message))
 
@@ -152,6 +218,8 @@ class XxlChannel:
 
     async def _start(self, body: dict[str, Any]) -> Reply:
         """No one path fits every generation. An unknown path means that nothing ran, so the other is safe to try."""
+        if speaks_rpc(self.peer.name):
+            return await self._call("run", body)
         path = self._run_path or ("trigger" if self.peer.profile.sends_app_name else "run")
         reply = await self._call(path, body)
         if reply.unknown_path:
@@ -163,12 +231,14 @@ class XxlChannel:
     def stop(self, run: Run) -> None:
         self._tasks.spawn(self._kill(run.fire.job))
 
+    def _to_kill(self, job: Job) -> list[Run]:
+        return [run for run in self.peer.runs_of(job) if run.watch and run.watch.awaits_stop]
+
     async def _kill(self, job: Job) -> None:
-        peer = self.peer
-        try:
-            while any(run.phase is SENDING for run in peer.runs_of(job)):
+        with self._holding_back(job):
+            while any(run.phase is SENDING for run in self.peer.runs_of(job)):
                 await asyncio.sleep(0.01)  # the kill must not overtake the run that it is meant for
-            while targets := [run for run in peer.runs_of(job) if run.watch and run.watch.awaits_stop]:
+            while targets := self._to_kill(job):
                 with suppress(Unavailable):
                     if (await self._call("kill", {"jobId": job.id})).code == SUCCESS or await self.is_idle(job):
                         for run in targets:
@@ -176,20 +246,25 @@ class XxlChannel:
                             run.watched().stop_by = self.engine.clock.elapsed() + KILLED_CALLBACK_MS
                         return
                 await asyncio.sleep(1)
+
+    async def _ask(self, name: str, body: dict[str, Any]) -> bool | None:
+        """Answers are given in the order of the questions, so that runs that probe for an executor keep theirs."""
+        previous, self._last_question = self._last_question, (answered := asyncio.Event())
+        answer = None
+        try:
+            with suppress(Unavailable):
+                answer = (await self._call(name, body)).code == SUCCESS
+            if previous is not None:
+                await previous.wait()
+            return answer
         finally:
-            for run in peer.stopping.pop(job.id, ()):
-                if run.phase is LANE and run.peer is peer and not peer.app.closed:
-                    self.engine.dispatcher.enqueue(run)
+            answered.set()
 
     async def is_alive(self) -> bool:
-        with suppress(Unavailable):
-            return (await self._call("beat", {})).code == SUCCESS
-        return False
+        return bool(await self._ask("beat", {}))
 
     async def is_idle(self, job: Job) -> bool | None:
-        with suppress(Unavailable):
-            return (await self._call("idleBeat", {"jobId": job.id})).code == SUCCESS
-        return None
+        return await self._ask("idleBeat", {"jobId": job.id})
 
     def close(self) -> None:
         self._tasks.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,6 +12,8 @@ import msgspec
 from yarl import URL
 
 from tickwheel.errors import Unavailable
+from tickwheel.links import xxl_rpc
+from tickwheel.model.apps import APP_SPEC, AppSpec
 from tickwheel.model.values import storable
 from tickwheel.store.definitions import AppRow
 from tickwheel.store.ledger import RunRow
@@ -20,7 +23,9 @@ TOKEN_HEADER = "XXL-JOB-ACCESS-TOKEN"
 APP_HEADER = "XXL-JOB-APPNAME"
 CALL_SECONDS = 3
 LOG_SECONDS = 15
-MAX_REPLY_BYTES = 64 * 1024 * 1024
+MAX_REPLY_BYTES = 1024 * 1024
+_NO_LOG_FILE = "No such logid logs."
+"""pyxxl sends this as one more line, whichever line it is asked for."""
 
 
 class NeverLeft(Unavailable):
@@ -41,23 +46,41 @@ class Reply(NamedTuple):
         return self.code == 404 or ("uri-mapping(" in self.message and "not found" in self.message)
 
 
+class Credentials(NamedTuple):
+    app_name: str
+    token: str | None
+
+    @classmethod
+    def of(cls, app_name: str, spec: AppSpec, token: str | None) -> "Credentials":
+        """Anybody can register in an app that needs no token, so none goes out there: other apps may share it."""
+        return cls(app_name, None if spec.xxl_without_token else token)
+
+
 @lru_cache(maxsize=16_384)
 def _url(address: str, name: str) -> URL:
-    return URL(f"{address.rstrip('/')}/{name}")
+    return URL(f"http://{address}/" if xxl_rpc.speaks_rpc(address) else f"{address.rstrip('/')}/{name}")
 
 
-def headers_for(app_name: str, token: str | None) -> dict[str, str]:
-    headers = {"Content-Type": "application/json;charset=UTF-8", APP_HEADER: quote(app_name, safe=":@")}
-    return headers | {TOKEN_HEADER: token} if token else headers
+@lru_cache(maxsize=1024)
+def _headers(who: Credentials) -> dict[str, str]:
+    headers = {"Content-Type": "application/json;charset=UTF-8", APP_HEADER: quote(who.app_name, safe=":@")}
+    return headers | {TOKEN_HEADER: who.token} if who.token else headers
 
 
-def _reply(status: int, body: bytes) -> Reply:
+def _without_token(text: str, token: str | None) -> str:
+    """An executor's complaint may quote the request. A token as short as a word is not looked for inside words."""
+    if not token or token not in text:
+        return text
+    return re.sub(re.escape(token) if len(token) >= 8 else rf"(?<!\w){re.escape(token)}(?!\w)", "***", text)
+
+
+def _reply(status: int, body: bytes, rpc: bool) -> Reply:
     if status >= 500:  # such as from a proxy in front of it, which cannot know either
         raise NoAnswer(f"it answered HTTP {status}")
     if status != SUCCESS:
         return Reply(status, f"the executor answered HTTP {status}")
     try:
-        reply = json.loads(body.decode(errors="replace"), strict=False)
+        reply = xxl_rpc.envelope(body) if rpc else json.loads(body.decode(errors="replace"), strict=False)
         if isinstance(reply, list):  # the Go executor refuses with a callback item
             return Reply(500, str(reply[0].get("handleMsg") or ""))
         payload = reply.get("data")
@@ -74,16 +97,27 @@ class XxlCalls:
         self._timeout = aiohttp.ClientTimeout(connect=CALL_SECONDS - 1)
 
     async def call(
-        self, address: str, name: str, headers: dict[str, str], body: object, seconds: float = CALL_SECONDS
+        self,
+        address: str,
+        name: str,
+        who: Credentials,
+        body: dict[str, Any],
+        seconds: float = CALL_SECONDS,
+        max_bytes: int = MAX_REPLY_BYTES,
     ) -> Reply:
         """Made once: aiohttp repeats only idempotent methods on a stale connection, and we follow no redirect."""
+        rpc = xxl_rpc.speaks_rpc(address)
+        try:
+            data = xxl_rpc.request(name, body, who.token) if rpc else msgspec.json.encode(body)
+        except OverflowError:
+            return Reply(500, "a number in the call is too large for the executor")
         try:
             async with (
                 asyncio.timeout(seconds),
                 self._http.post(
                     _url(address, name),
-                    data=msgspec.json.encode(body),
-                    headers=headers,
+                    data=data,
+                    headers=None if rpc else _headers(who),
                     allow_redirects=False,
                     timeout=self._timeout,
                 ) as response,
@@ -91,19 +125,20 @@ class XxlCalls:
                 content = bytearray()
                 while part := await response.content.readany():
                     content += part
-                    if len(content) > MAX_REPLY_BYTES:
-                        raise NoAnswer(f"its answer is longer than {MAX_REPLY_BYTES} bytes")
-                return _reply(response.status, bytes(content))
+                    if len(content) > max_bytes:
+                        raise NoAnswer(f"its answer is longer than {max_bytes} bytes")
+                reply = _reply(response.status, bytes(content), rpc)
+                return reply if reply.code == SUCCESS else Reply(reply.code, _without_token(reply.message, who.token))
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ValueError) as error:
             raise NeverLeft(str(error)) from error
         except (aiohttp.ClientError, OSError) as error:
-            raise NoAnswer(str(error) or f"it did not answer within {seconds} s") from error
+            raise NoAnswer(_without_token(str(error), who.token) or f"it did not answer within {seconds} s") from None
 
-    async def read_log(self, app: AppRow, run: RunRow, lines_read: int) -> tuple[str, int]:
-        address = str(run.executor)
+    async def read_log(self, app: AppRow, run: RunRow, lines_read: int, max_bytes: int) -> tuple[str, int]:
+        address, who = str(run.executor), Credentials.of(app.name, APP_SPEC.validate_json(app.spec), app.xxl_token)
         body = {"logId": run.id, "logDateTim": run.due_at, "logDateTime": run.due_at, "fromLineNum": lines_read + 1}
         try:
-            reply = await self.call(address, "log", headers_for(app.name, app.xxl_token), body, LOG_SECONDS)
+            reply = await self.call(address, "log", who, body, LOG_SECONDS, max_bytes + 1024)
         except Unavailable as error:
             raise Unavailable(f"the log is kept by the executor at {address}, which cannot be read: {error}") from None
         if reply.code != SUCCESS:
@@ -111,6 +146,11 @@ class XxlCalls:
         page = reply.payload if isinstance(reply.payload, dict) else {}
         text, last_line = page.get("logContent"), page.get("toLineNum")
         # With nothing new, executors differ on the line number; for a missing file they send an error as the text.
-        if not text or not isinstance(text, str) or not isinstance(last_line, int) or last_line <= lines_read:
+        if (
+            text in ("", _NO_LOG_FILE)
+            or not isinstance(text, str)
+            or not isinstance(last_line, int)
+            or last_line <= lines_read
+        ):
             return "", lines_read
         return storable(text), last_line

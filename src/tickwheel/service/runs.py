@@ -1,6 +1,6 @@
 """Reading runs and their logs, and killing them."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from datetime import datetime
 
 import msgspec
@@ -14,17 +14,14 @@ from tickwheel.service.audit import entry
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
 from tickwheel.service.lookup import app_filter, find_run, is_name, read_cursor
+from tickwheel.service.xxl_logs import ReadXxlLog as ReadXxlLog
+from tickwheel.service.xxl_logs import XxlLogs
 from tickwheel.store import definitions, history, ledger, people
-from tickwheel.store.definitions import AppRow
 from tickwheel.store.history import NamedRun
 from tickwheel.store.inbox import Kill
-from tickwheel.store.ledger import RunRow
 
 CHUNKS_A_PAGE = 500
 CHARS_A_PAGE = 1_000_000
-
-ReadXxlLog = Callable[[AppRow, RunRow, int], Awaitable[tuple[str, int]]]
-"""Asks a run's XXL executor for its log after so many lines. Gives the text, and how many lines are then read."""
 
 
 def _instant(ms: int | None) -> datetime | None:
@@ -62,7 +59,7 @@ class Runs:
     def __init__(self, context: Context, read_xxl_log: ReadXxlLog) -> None:
         self.context = context
         self.db = context.db
-        self._read_xxl_log = read_xxl_log
+        self.xxl_logs = XxlLogs(context, read_xxl_log)
 
     async def get(self, caller: Caller, run_id: int) -> RunInfo:
         async with self.db.read() as tx:
@@ -102,8 +99,7 @@ class Runs:
             apps = await definitions.apps(tx, [run.app_id])
         ended = run.state not in OPEN
         if run.executor and link_of(run.executor) is LinkKind.XXL and (run.started_at or run.sent_at):
-            text, lines = await self._read_xxl_log(apps[0], run, offset)
-            return LogPage(text, lines, ended and not text)
+            return await self.xxl_logs.page(apps[0], run, chunks, offset)
         parts, size, more = [], 0, len(chunks) == CHUNKS_A_PAGE
         for start, text in chunks:
             if size >= CHARS_A_PAGE:
