@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench faults pins
+.PHONY: demo test lint bench faults interop pins
 
 demo: $(READY)
 	$(BIN)/tickwheel demo
@@ -21,6 +21,10 @@ bench: $(READY)
 
 faults: $(READY)
 	$(BIN)/python -m tests.faults $(ARGS)
+
+# Real XXL-JOB executors against a real server. Needs Linux, a JDK, Maven and Go: see docs/xxl-executors.md.
+interop: $(READY)
+	$(BIN)/python -m tests.interop $(ARGS)
 
 # Rewrites the pinned versions after a change to the dependencies. Needs uv.
 pins:

@@ -129,6 +129,7 @@ class World:
             not engine.notes.unread
             and engine.planner.ms_until_work() > 0
             and all(app.sending and not app.changes.new and not app.changes.changed for app in engine.apps.values())
+            and not any(any(run.peer.stopping.values()) for run in runs if run.peer and run.peer.name not in silent)
             and not any(run.phase in (ASSIGNED, SENDING) and run.peer.name not in silent for run in runs)
         )
 

@@ -111,7 +111,7 @@ class Dispatcher:
 
     def retry_unplaced(self, app: App, now: int) -> None:
         unplaced, app.unplaced = app.unplaced, {}
-        for run in unplaced:
+        for run in sorted(unplaced, key=lambda run: run.ready):  # one whose send failed comes back after later ones
             if run.phase is HELD:
                 fire = run.fire
                 known = len(fire.runs)
@@ -160,6 +160,8 @@ class Dispatcher:
                 app.throttled.append(run)
                 return
             app.places.add(run)
+        if planned and len(job.active) > 1 and peer.xxl:  # it must not overtake one that waits for its commit
+            planned = not any(other.phase is ASSIGNED for earlier in job.active for other in earlier.runs)
         if planned and run.ready <= app.mark and run.batch <= app.committed:
             self.enqueue(run)
             return

@@ -48,6 +48,8 @@ class Recorder:
         self._tidy_at = 0
         self.successors: dict[App, str | None] = {}
         """Apps to give up with their next commit, and to whom."""
+        self.on_xxl_failure: Callable[[str, int], None] = lambda address, run_id: None
+        """Called once it is stored that a run failed or timed out on an XXL executor."""
 
     def discard_ids(self) -> None:
         """An import may have moved the counter past the ids of another scheduler, which ours must not meet."""
@@ -206,6 +208,9 @@ class Recorder:
             for run in chain(changes.changed, changes.new):
                 if run.phase >= ENDED and run.batch <= app.committed:
                     app.runs.pop(run.id, None)
+        for run in chain(changes.ended, (run for _, run in changes.corrected)):
+            if run.state in (State.FAILED, State.TIMED_OUT) and run.peer and run.peer.xxl:
+                self.on_xxl_failure(run.peer.name, run.id)
         for callback in changes.then:
             callback(True)
 
