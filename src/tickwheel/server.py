@@ -23,11 +23,15 @@ from tickwheel.engine.core import Engine
 from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.links.core import Links
+from tickwheel.logs import LogFormat, log_to_stderr
 from tickwheel.model.apps import Address
 from tickwheel.model.documents import validate
 from tickwheel.model.fields import Label, Token
+from tickwheel.model.users import Password
 from tickwheel.schedule import load_zone
+from tickwheel.service.context import Context
 from tickwheel.service.core import Services
+from tickwheel.service.users import Users
 from tickwheel.store import cluster, schema
 from tickwheel.store.database import Database
 from tickwheel.web.app import create_app
@@ -96,6 +100,9 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
     zone = load_zone(settings.zone or tzlocal.get_localzone_name() or "UTC").key
     given = {"TICKWHEEL_ADMIN_TOKEN": settings.admin_token or None}
     admin_token = validate(TypeAdapter(dict[str, Token | None]), given)["TICKWHEEL_ADMIN_TOKEN"]
+    # Before anything is stored: a start that failed after making up the token would leave it to be overlooked.
+    validate(TypeAdapter(dict[str, Password | None]), {"TICKWHEEL_ADMIN_PASSWORD": settings.admin_password})
+    name = validate(TypeAdapter(dict[str, Label | None]), {"--name": settings.name or None})["--name"]
     async with AsyncExitStack() as stack:
         db = Database(settings.db)
         if db.dialect.embedded:
@@ -129,11 +136,9 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         config.load()
         await engine.join(zone)
         stack.push_async_callback(engine.stop)
-        if settings.name:
+        if name:
             async with db.write() as tx:
-                await cluster.set_setting(
-                    tx, cluster.NAME, validate(TypeAdapter(dict[str, Label]), {"--name": settings.name})["--name"]
-                )
+                await cluster.set_setting(tx, cluster.NAME, name)
         if settings.zone and engine.zone != zone:
             log.warning("zone_kept: the cluster's zone was set to %s at its first start, and stays so", engine.zone)
         if made_up := await services.access.set_up_admin(admin_token):
@@ -144,6 +149,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         chores = Tasks()
         stack.push_async_callback(chores.stop)
         chores.spawn(services.alerts.run())
+        chores.spawn(services.retention.run())
         http = _HttpServer(config)
         serving = asyncio.create_task(http.serve([listener]))
         log.info("listening url=%s db=%s node=%s zone=%s", url, db, engine.lease.node_id, engine.zone)
@@ -154,6 +160,18 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
                 await engine.leave()
             http.should_exit = True
             await serving
+
+
+async def reset_admin(db_url: str, password: str | None) -> str | None:
+    """Works beside a running server, since it joins no cluster. Returns the password, if it made one up."""
+    async with AsyncExitStack() as stack:
+        db, links = Database(db_url), Links()
+        stack.push_async_callback(db.close)
+        stack.push_async_callback(links.close)
+        if db.dialect.embedded and not os.path.exists(str(db.url.database)):
+            raise Invalid(f"there is no database {db}; give the server's with --db")
+        await schema.prepare(db, migrate=False)
+        return await Users(Context(Engine(db, links, ""))).set_up_admin(password, reset=True)
 
 
 async def _serve(settings: Settings) -> None:
@@ -169,10 +187,9 @@ async def _serve(settings: Settings) -> None:
         log.info("stopping")
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, log_format: LogFormat = "text") -> None:
     """Run a node until SIGINT or SIGTERM."""
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("tickwheel").setLevel(logging.INFO)
+    log_to_stderr(log_format)
     # A burst allocates hundreds of thousands of objects and few cycles; collecting all along would make runs late.
     gc.set_threshold(50_000, 20, 50)
     sys.setswitchinterval(0.001)  # SQLite's thread waits this long for the GIL, several times a commit

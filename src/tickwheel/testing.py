@@ -20,6 +20,7 @@ class RunFields(TypedDict, total=False):
     attempt: int
     shard_index: int
     shard_total: int
+    parents: dict[str, str]
     cancelled: bool
 
 
@@ -66,12 +67,13 @@ def _prepare(
     attempt: int = 1,
     shard_index: int = 0,
     shard_total: int = 1,
+    parents: dict[str, str] | None = None,
     cancelled: bool = False,
 ) -> tuple[Handler, Run, Result]:
     capture_logging()
     handler = Handler(job, function)
     handler.prepare()
     due_ms = to_ms(due_at or datetime.now(UTC))
-    order = Order(id, job, job, params_text(params), due_ms, attempt, shard_index, shard_total, 0)
+    order = Order(id, job, job, params_text(params), due_ms, attempt, shard_index, shard_total, 0, parents=parents)
     result = Result(cancelled=cancelled)
     return handler, Run(order, result), result

@@ -35,8 +35,8 @@ async def test_each_due_time_of_a_jobs_life_is_explained(world):
     await world.stop()
     world.set_clock(95)
     await world.start()
-    await world.jump(101)
     assert await why(world) == "waiting_for_executor"
+    await world.jump(101)
     await world.job(every="1h")
 
     assert await why(world, -10) == "did_not_exist"

@@ -1,10 +1,72 @@
 """How long runs are kept."""
 
+from datetime import timedelta
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator, Field
 from pydantic.dataclasses import dataclass
 
+from tickwheel.errors import Invalid
 from tickwheel.model.fields import STRICT, Duration
+from tickwheel.model.values import MILLISECOND, format_duration
+
+DAY_MS = 86_400_000
+SETTLE_MS = 600_000
+"""Nothing goes sooner after it ended: a late result may still correct it, and somebody may be waiting to read it."""
+LAST_FIRES = 10
+"""So many of a job's fires outlast the default ages, or a yearly job would have no history."""
+
+
+class Outcome(IntEnum):
+    """A fire's is the highest among its runs."""
+
+    SKIPPED = 0
+    SUCCEEDED = 1
+    FAILED = 2
+    """Also timed out, killed, lost or missed."""
+
+
+class Rule(NamedTuple):
+    """A fire goes when it is past either limit."""
+
+    age_ms: int | None
+    fires: int | None
+    spares_last: bool = False
+
+
+Rules = tuple[Rule, ...]
+"""One for each outcome, in their order."""
+
+DEFAULT_RULES: Rules = (Rule(30 * DAY_MS, 2000, True), Rule(30 * DAY_MS, 2000, True), Rule(90 * DAY_MS, 5000, True))
+
+
+def _age(age: timedelta) -> timedelta:
+    if age < SETTLE_MS * MILLISECOND:  # such as 30, meant as days
+        raise Invalid(f"{format_duration(age)} is too short; the least is 10m, and days are written like 30d")
+    return age
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
-class Keep:
-    age: Duration | None = None
+class Limits:
+    age: Annotated[Duration, AfterValidator(_age)] | None = None
+    count: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+class Keep(Limits):
+    """Limits for every outcome, and for single ones. Those that are given replace both of the defaults."""
+
+    succeeded: Limits | None = None
+    failed: Limits | None = None
+    skipped: Limits | None = None
+
+
+def rules_of(keep: Keep | None) -> Rules:
+    if keep is None:
+        return DEFAULT_RULES
+    rules = []
+    for own, default in zip((keep.skipped, keep.succeeded, keep.failed), DEFAULT_RULES, strict=True):
+        given = next((limits for limits in (own, keep) if limits and (limits.age or limits.count)), None)
+        rules.append(Rule(given.age // MILLISECOND if given.age else None, given.count) if given else default)
+    return tuple(rules)

@@ -12,6 +12,7 @@ from tickwheel.service.edits import Edits
 from tickwheel.service.files import Files
 from tickwheel.service.fires import Fires
 from tickwheel.service.jobs import Jobs
+from tickwheel.service.retention import Retention
 from tickwheel.service.runs import ReadXxlLog, Runs
 from tickwheel.service.totals import Totals
 from tickwheel.service.users import Users
@@ -33,6 +34,7 @@ class Services:
         self.files = Files(edits)
         self.fires = Fires(context)
         self.jobs = Jobs(edits)
+        self.retention = Retention(edits)
         self.runs = Runs(context, read_xxl_log)
         self.totals = Totals(context)
         self.users = Users(context)

@@ -1,0 +1,220 @@
+"""Finding what is no longer kept, and removing it. Every query goes by an index that the engine needs anyway.
+
+The unit is a job's due time with all its shards and attempts, since half a fire would tell a wrong story.
+"""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Select,
+    and_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    tuple_,
+)
+
+from tickwheel.model.jobs import Source
+from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, Outcome, Rules
+from tickwheel.model.runs import OPEN, State, request_key
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.store import tables
+from tickwheel.store.database import Tx, chunks
+from tickwheel.store.dialects import Rows
+
+_run = tables.runs.c
+_job = tables.jobs.c
+_has_keep = _job.spec.contains('"keep":{')
+_has_app = exists().where(tables.apps.c.id == _job.app_id)
+_has_due_time = exists().where(tables.due.c.job_id == _job.id)
+
+_STATES = {
+    Outcome.SKIPPED: [State.SKIPPED],
+    Outcome.SUCCEEDED: [State.SUCCEEDED],
+    Outcome.FAILED: sorted(set(State) - OPEN - {State.SKIPPED, State.SUCCEEDED}),
+}
+_outcome = case(*((_run.state.in_(states), int(outcome)) for outcome, states in _STATES.items()))
+_ended_at = func.coalesce(_run.finished_at, NEVER)
+
+
+async def last_run_id(tx: Tx) -> int:
+    return int(await tx.scalar(select(func.max(_run.id))) or 0)
+
+
+async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, int]:
+    """Among the next ids: each job, its number of runs and whether it has its own `keep`. Then the last id read."""
+    ids = select(_run.id).where(_run.id > after, _run.id <= until).order_by(_run.id)
+    last = await tx.scalar(ids.offset(limit - 1).limit(1)) or until
+    job_id = (_run.job_id + 0).label("job_id")  # an expression, so that the ids are walked and not the jobs
+    counts = select(job_id, func.count().label("runs")).where(_run.id > after, _run.id <= last)
+    found = counts.group_by("job_id").subquery()
+    return await tx.many(select(found, exists().where(_job.id == found.c.job_id, _has_keep).label("own"))), last
+
+
+async def jobs_with_runs(tx: Tx, after: int, *, runs: int, jobs: int) -> list[int]:
+    """The next jobs that have any, about so many runs' worth. A job without runs is never looked at."""
+    walked = select(_run.job_id).where(_run.job_id > after).order_by(_run.job_id).limit(runs).subquery()
+    return sorted(row[0] for row in await tx.many(select(walked).distinct().order_by(walked.c.job_id).limit(jobs)))
+
+
+async def terms(tx: Tx, job_ids: Collection[int]) -> Rows:
+    """Each job, its definition if that has a `keep`, whether it is deleted, and whether its app is still there."""
+    columns = (_job.id, case((_has_keep, _job.spec)).label("spec"), _job.tombstone, _has_app.label("has_app"))
+    return [row for ids in chunks(job_ids) for row in await tx.many(select(*columns).where(_job.id.in_(ids)))]
+
+
+def _nth_latest(nth: int, states: list[State] | None = None) -> ColumnElement[Any]:
+    own = tables.runs.alias()
+    query = select(own.c.due_at).where(own.c.job_id == _job.id)
+    if states is not None:
+        query = query.where(own.c.state.concat("").in_(states))  # an expression, so that the job's index is chosen
+    return query.distinct().order_by(own.c.due_at.desc()).offset(nth - 1).limit(1).scalar_subquery()
+
+
+@lru_cache(maxsize=64)
+def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]]:
+    now, job_ids = bindparam("now", type_=BigInteger), bindparam("job_ids", type_=BigInteger, expanding=True)
+    marks = [
+        # The first test reads the index alone, and for most jobs spares the second.
+        case((_nth_latest(rule.fires + 1).is_not(None), _nth_latest(rule.fires, _STATES[outcome]))).label(outcome.name)
+        for outcome, rule in zip(Outcome, rules, strict=True)
+        if rule.fires
+    ]
+    if not deleted:
+        marks.append(_nth_latest(LAST_FIRES, sorted(set(State) - OPEN)).label("last_fires"))
+        marks.append(func.coalesce(_nth_latest(1, [State.SUCCEEDED]), -1).label("last_success"))
+    # The limit makes each database work the marks out once for a job, instead of once for each run.
+    mark = select(_job.id, *marks).where(_job.id.in_(job_ids)).limit(2**31).subquery().c
+
+    may_be_past, is_past = [], []
+    for outcome, rule in zip(Outcome, rules, strict=True):
+        limits = []
+        if rule.fires:
+            may_be_past.append(_run.due_at < mark[outcome.name])
+            limits.append(_run.due_at < func.max(mark[outcome.name]))
+        if rule.age_ms:
+            may_be_past.append(_run.due_at < now - rule.age_ms)
+            spared = [_run.due_at < func.max(mark.last_fires)] if rule.spares_last and not deleted else []
+            limits.append(and_(func.max(_ended_at) < now - rule.age_ms, *spared))
+        is_past.append(and_(func.max(_outcome) == int(outcome), or_(*limits)))
+    fires = (
+        select(_run.job_id, _run.due_at)
+        .where(_run.job_id == mark.id, _run.job_id.in_(job_ids), or_(*may_be_past))
+        .where(*([] if deleted else [_run.due_at != mark.last_success]))
+        .group_by(_run.job_id, _run.due_at)
+        .having(func.max(_ended_at) < now - SETTLE_MS, or_(*is_past))
+        .having(func.max(_run.fire_key) < bindparam("recent_key", type_=BigInteger))
+        .order_by(_run.due_at)
+        .limit(limit)
+        .subquery()
+    )
+    runs = tables.runs.alias()
+    same_fire = (runs.c.job_id == fires.c.job_id, runs.c.due_at == fires.c.due_at, runs.c.job_id.in_(job_ids))
+    return select(runs.c.id, runs.c.job_id, runs.c.due_at).where(*same_fire)
+
+
+async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, now: int, limit: int) -> Rows:
+    """Id, job and due time of the runs of the oldest `limit` fires that are past the rules.
+
+    What was asked for by hand stays for a day, which is how long a trigger's idempotency key must find its fire.
+    """
+    query = _expired(rules, deleted, limit)
+    return await tx.many(query.params(job_ids=job_ids, now=now, recent_key=request_key(now - DAY_MS)))
+
+
+async def links(tx: Tx) -> Rows:
+    """Child and parent of every edge."""
+    edge = tables.edges.c
+    is_parent = (_job.app_id == edge.parent_app_id, _job.name == edge.parent_name, _job.tombstone == 0)
+    return await tx.many(select(edge.child_id, _job.id).where(*is_parent))
+
+
+async def runs_due_at(tx: Tx, job_ids: Collection[int], due_times: Collection[int]) -> Rows:
+    """Id, job and due time."""
+    query = select(_run.id, _run.job_id, _run.due_at)
+    parts = [(ids, times) for ids in chunks(job_ids) for times in chunks(due_times)]
+    return [
+        row for ids, times in parts for row in await tx.many(query.where(_run.job_id.in_(ids), _run.due_at.in_(times)))
+    ]
+
+
+async def remove_runs(tx: Tx, ids: list[int], now: int) -> int:
+    """With their logs. A fire that has been run again since it was found stays."""
+    other = tables.runs.alias().c
+    is_recent = func.coalesce(other.finished_at, NEVER) >= now - SETTLE_MS
+    revived = exists().where(other.job_id == _run.job_id, other.due_at == _run.due_at, is_recent)
+    if spared := {row[0] for row in await tx.many(select(_run.id).where(_run.id.in_(ids), revived))}:
+        ids = [run_id for run_id in ids if run_id not in spared]
+    await tx.execute(delete(tables.run_logs).where(tables.run_logs.c.run_id.in_(ids)))
+    return (await tx.execute(delete(tables.runs).where(_run.id.in_(ids)))).rowcount
+
+
+async def job_stretch(tx: Tx, after: int, limit: int) -> int | None:
+    """The last id of the next so many jobs."""
+    ids = select(_job.id).where(_job.id > after).order_by(_job.id).limit(limit).subquery()
+    last: int | None = await tx.scalar(select(func.max(ids.c.id)))
+    return last
+
+
+async def spent_jobs(tx: Tx, which: ColumnElement[bool], *, deleted_before: int, retired_before: int) -> list[int]:
+    """Deleted jobs that nothing is left of but their definitions."""
+    waited = _job.updated_at < case((_job.retired & _has_app, retired_before), else_=deleted_before)
+    is_spent = (_job.tombstone != 0, waited, ~_has_due_time, ~exists().where(_run.job_id == _job.id))
+    return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent))]
+
+
+async def remove_jobs(tx: Tx, ids: list[int]) -> None:
+    await tx.execute(delete(tables.job_versions).where(tables.job_versions.c.job_id.in_(ids)))
+    await tx.execute(delete(tables.jobs).where(_job.id.in_(ids)))
+
+
+async def finished_jobs(tx: Tx, which: ColumnElement[bool], *, edited_before: int) -> list[int]:
+    """Jobs with no due time left that no file or code would bring back, and that are in no workflow."""
+    edge = tables.edges.c
+    query = select(_job.id).where(
+        which,
+        _job.tombstone == 0,
+        _job.timed,
+        _job.paused_at.is_(None),
+        _job.source.in_([Source.API, Source.CONSOLE]),
+        _job.updated_at < edited_before,
+        ~_has_due_time,
+        ~exists().where(edge.child_id == _job.id),
+        ~exists().where(edge.parent_app_id == _job.app_id, edge.parent_name == _job.name),
+    )
+    return [row[0] for row in await tx.many(query)]
+
+
+def jobs_between(after: int, last: int) -> ColumnElement[bool]:
+    return and_(_job.id > after, _job.id <= last)
+
+
+def jobs_among(ids: list[int]) -> ColumnElement[bool]:
+    return _job.id.in_(ids)
+
+
+async def last_endings(tx: Tx, job_ids: list[int]) -> dict[int, tuple[int, int | None]]:
+    """For those that have runs: when the last ended, which is `NEVER` while one is open, and the worst outcome."""
+    query = select(_run.job_id, func.max(_ended_at), func.max(_outcome)).where(_run.job_id.in_(job_ids))
+    return {row[0]: (row[1], row[2]) for row in await tx.all(query.group_by(_run.job_id))}
+
+
+async def stale_trigger_keys(tx: Tx, from_job: int, before: int, limit: int) -> list[tuple[int, str]]:
+    row = tables.triggers.c
+    query = select(row.job_id, row.idempotency_key).where(row.job_id >= from_job, row.due_at < before)
+    return [(each[0], each[1]) for each in await tx.all(query.order_by(row.job_id, row.idempotency_key).limit(limit))]
+
+
+async def remove_trigger_keys(tx: Tx, first: tuple[int, str], last: tuple[int, str], before: int) -> None:
+    row = tables.triggers.c
+    key = tuple_(row.job_id, row.idempotency_key)
+    within = (row.job_id.between(first[0], last[0]), key >= first, key <= last)
+    await tx.execute(delete(tables.triggers).where(*within, row.due_at < before))
