@@ -52,6 +52,19 @@ async def test_instants_large_numbers_nulls_and_any_text_come_back_as_they_went(
     assert found[0].progress == pytest.approx(1 / 3)
 
 
+@pytest.mark.parametrize("text", [None, "null", "😀 '\"\\ %s :rows"])
+async def test_a_column_with_one_value_throughout_a_large_batch_is_stored_like_any_other(db, text):
+    rows = [run(i, params=text, started_at=None if i == 7 else 5) for i in range(1, 41)]
+    changed = [row._replace(state="failed", message=text, progress=0.5, finished_at=2**53) for row in rows]
+    totals = [(hour, 1, "failed", 1, 0, 0, 0) for hour in range(40)]
+    async with db.write() as tx:
+        await ledger.save(tx, Writes(new_runs=rows, totals=totals))
+        changing = [[getattr(row, name) for name in ledger.CHANGING] for row in changed]
+        await ledger.save(tx, Writes(changed_runs=changing, totals=totals))
+        assert {row.run_count for row in await tx.all(tables.totals.select())} == {2}
+    assert await stored(db, 40) == changed
+
+
 async def test_the_unique_key_refuses_a_second_run_of_a_fire_and_the_rest_of_its_group_is_stored(db):
     writes = Writes(new_runs=[run(1), run(2), run(3, due_at=2), run(4)])
     with pytest.raises(Rejected):

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from sqlalchemy import CursorResult, Executable, Select, Table, literal_column, make_url, select
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
@@ -62,15 +62,16 @@ class Tx:
         return int(await self.scalar(select(literal_column(self.dialect.now_ms))))
 
     async def insert(self, table: Table, names: Columns, rows: Rows, *, overwrite: Overwrite = False) -> None:
-        await self._batch(self.dialect.insert(table, names, overwrite), rows)
+        await self._batch(table, names, rows, overwrite)
 
     async def update(self, table: Table, names: Columns, rows: Rows) -> None:
         """Set the other columns in the rows whose first column matches."""
-        await self._batch(self.dialect.update(table, names), rows)
+        await self._batch(table, names, rows, "update")
 
-    async def _batch(self, statement: Executable, rows: Rows) -> None:
+    async def _batch(self, table: Table, names: Columns, rows: Rows, how: Overwrite | Literal["update"]) -> None:
         if rows:
-            for parameters in self.dialect.parameters(rows):
+            statement, parts = self.dialect.batch(table, names, rows, how)
+            for parameters in parts:
                 await self.conn.execute(statement, parameters)
 
     @asynccontextmanager

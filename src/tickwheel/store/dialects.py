@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -15,6 +15,7 @@ Overwrite = bool | Literal["add"]
 """What an insert does to a row that is there already: fail, replace its other columns, or add to them."""
 
 CONNECT_SECONDS = 5
+FEW_ROWS = 20
 MAX_STATEMENT_BYTES = 4_000_000  # escaping can double it, and MariaDB takes 16 MB by default
 
 
@@ -65,34 +66,55 @@ class Dialect(ABC):
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
         """A FROM item that unpacks a batch passed as parameters, and an expression for each column."""
 
-    def parameters(self, rows: Rows) -> list[dict[str, Any]]:
-        """A batch as the parameters of as few statements as will hold it."""
-        payload = msgspec.json.encode(rows)
-        if len(payload) > MAX_STATEMENT_BYTES and len(rows) > 1:
-            half = len(rows) // 2
-            return self.parameters(rows[:half]) + self.parameters(rows[half:])
+    def _parameters(self, columns: Rows) -> list[dict[str, Any]]:
+        """A batch, given column by column, as the parameters of as few statements as will hold it."""
+        payload, half = msgspec.json.encode(list(zip(*columns, strict=True))), len(columns[0]) // 2
+        if len(payload) > MAX_STATEMENT_BYTES and half:
+            first, second = [column[:half] for column in columns], [column[half:] for column in columns]
+            return self._parameters(first) + self._parameters(second)
         return [{"rows": payload.decode()}]
 
-    @cache  # noqa: B019  (there are three dialects, and they live as long as the process)
-    def insert(self, table: Table, names: Columns, overwrite: Overwrite) -> TextClause:
-        source, values = self._source([table.c[name] for name in names])
-        sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values)} FROM {source}"
-        return text(sql + (self._overwrite(table, names, overwrite == "add") if overwrite else ""))
+    def _constant(self, column: Column[Any]) -> str:
+        return f":{column.name}"
 
-    def _overwrite(self, table: Table, names: Columns, add: bool) -> str:
+    def batch(
+        self, table: Table, names: Columns, rows: Rows, how: Overwrite | Literal["update"]
+    ) -> tuple[TextClause, list[dict[str, Any]]]:
+        """One statement that inserts the rows or updates them by their first column, and its parameters.
+
+        Unpacking costs the database more than storing does, and in a burst most columns have one value throughout.
+        Those are passed once.
+        """
+        first, *others = zip(*rows, strict=True)
+        constants, varying = {}, [first]
+        for name, values in zip(names[1:], others, strict=True):
+            if len(rows) >= FEW_ROWS and values[0] == values[-1] and values.count(values[0]) == len(rows):
+                constants[name] = values[0]
+            else:
+                varying.append(values)
+        statement = self._statement(table, names, frozenset(constants), how)
+        return statement, [constants | parameters for parameters in self._parameters(varying)]
+
+    @lru_cache(maxsize=512)  # noqa: B019  (there are three dialects, and they live as long as the process)
+    def _statement(
+        self, table: Table, names: Columns, constant: frozenset[str], how: Overwrite | Literal["update"]
+    ) -> TextClause:
+        source, unpacked = self._source([table.c[name] for name in names if name not in constant])
+        rest = iter(unpacked)
+        values = {name: self._constant(table.c[name]) if name in constant else next(rest) for name in names}
+        if how == "update":
+            changes = ", ".join(f"{name} = {values[name]}" for name in names[1:])
+            return text(self._update(table.name, changes, source, f"{table.name}.{names[0]} = {values[names[0]]}"))
+        sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values.values())} FROM {source}"
+        return text(sql + (self._overwrite(table, values, how == "add") if how else ""))
+
+    def _overwrite(self, table: Table, values: dict[str, str], add: bool) -> str:
         keys = [column.name for column in table.primary_key]
         changes = ", ".join(
-            f"{name} = {f'{table.name}.{name} + ' * add}excluded.{name}" for name in names if name not in keys
+            f"{name} = {f'{table.name}.{name} + ' * add}excluded.{name}" for name in values if name not in keys
         )
         # Without a WHERE, SQLite would read ON as part of a join.
         return f" WHERE true ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {changes}"
-
-    @cache  # noqa: B019
-    def update(self, table: Table, names: Columns) -> TextClause:
-        """The first of the names is the key."""
-        source, values = self._source([table.c[name] for name in names])
-        changes = ", ".join(f"{name} = {value}" for name, value in zip(names[1:], values[1:], strict=True))
-        return text(self._update(table.name, changes, source, f"{table.name}.{names[0]} = {values[0]}"))
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         return f"UPDATE {table} SET {changes} FROM {source} WHERE {match}"
@@ -112,7 +134,9 @@ class Sqlite(Dialect):
         def configure(connection: Any, _: object) -> None:
             cursor = connection.cursor()
             # FULL syncs each commit to disk. Rare checkpoints copy a page that changes often only once.
-            for pragma in ("journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=16000", "cache_size=-16000"):
+            # The one writer has a large cache; a reader's is thrown away whenever the writer commits.
+            durable = ("journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=16000")
+            for pragma in (*durable, "temp_store=MEMORY", f"cache_size=-{16_000 if pool_size == 1 else 1000}"):
                 cursor.execute(f"PRAGMA {pragma}")
             cursor.close()
 
@@ -186,13 +210,15 @@ class Postgres(Dialect):
         return getattr(error, "sqlstate", None) in ("40001", "40P01")
 
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
-        kinds = ["text" if isinstance(column.type, String) else _number_type(column) for column in columns]
-        arrays = ", ".join(f"CAST(:c{i} AS {kind}[])" for i, kind in enumerate(kinds))
+        arrays = ", ".join(f"CAST(:c{i} AS {_postgres_type(column)}[])" for i, column in enumerate(columns))
         names = [f"c{i}" for i in range(len(columns))]
         return f"unnest({arrays}) AS batch({', '.join(names)})", names
 
-    def parameters(self, rows: Rows) -> list[dict[str, Any]]:
-        return [{f"c{i}": values for i, values in enumerate(zip(*rows, strict=True))}]
+    def _parameters(self, columns: Rows) -> list[dict[str, Any]]:
+        return [{f"c{i}": values for i, values in enumerate(columns)}]
+
+    def _constant(self, column: Column[Any]) -> str:
+        return f"CAST(:{column.name} AS {_postgres_type(column)})"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         # Statistics lag far behind a table of runs. The second test keeps the planner on the primary key.
@@ -246,12 +272,9 @@ class Mysql(Dialect):
         fields = ", ".join(f"c{i} {kind} PATH '$[{i}]'" for i, kind in enumerate(kinds))
         return f"JSON_TABLE(:rows, '$[*]' COLUMNS ({fields})) AS batch", [f"c{i}" for i in range(len(columns))]
 
-    def _overwrite(self, table: Table, names: Columns, add: bool) -> str:
-        changes = (
-            f"{name} = {f'{name} + ' * add}c{i}"
-            for i, name in enumerate(names)
-            if name not in table.primary_key.columns
-        )
+    def _overwrite(self, table: Table, values: dict[str, str], add: bool) -> str:
+        others = (name for name in values if name not in table.primary_key.columns)
+        changes = (f"{name} = {f'{name} + ' * add}{values[name]}" for name in others)
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
@@ -262,6 +285,10 @@ def _number_type(column: Column[Any]) -> str:
     if isinstance(column.type, Double):
         return "double precision"
     return "boolean" if column.type.python_type is bool else "bigint"
+
+
+def _postgres_type(column: Column[Any]) -> str:
+    return "text" if isinstance(column.type, String) else _number_type(column)
 
 
 def _mysql_text(column: Column[Any]) -> str:

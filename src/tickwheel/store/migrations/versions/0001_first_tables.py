@@ -180,6 +180,16 @@ def upgrade() -> None:
         required("late_count", BigInteger),
     )
     table(
+        "imported",
+        key("app_id", BigInteger),
+        key("old_id", BigInteger),
+        required("old_added_at", INSTANT),
+        required("job_id", BigInteger),
+        required("name", name(128)),
+        required("version", Integer),
+        required("paused", Boolean),
+    )
+    table(
         "users",
         key("id", ID),
         required("name", name(128)),
