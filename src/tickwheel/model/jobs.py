@@ -275,8 +275,11 @@ SPEC = TypeAdapter(JobSpec)
 
 
 def dump_spec(spec: JobSpec) -> str:
-    """The stored form. It spells out the defaults, so that a later release's defaults cannot change a stored job."""
-    return SPEC.dump_json(spec, exclude_none=True).decode()
+    """The stored form. It leaves out the defaults, so that an older node can read a job that uses no newer field.
+
+    Changing a default therefore takes a migration that writes the old one into the stored jobs.
+    """
+    return SPEC.dump_json(spec, exclude_defaults=True).decode()
 
 
 def load_spec(text: str) -> JobSpec:

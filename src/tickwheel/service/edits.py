@@ -66,7 +66,7 @@ class Edit:
             new = JobRow(0, app.id, name, 0, False, source=source, version=1, paused_at=paused_at, **times, **derived)
             self.jobs.append((None, new))
             self.changes.append(Change(kind="job", name=title, action="create"))
-            self.record("job.create", app.id, title, None, SPEC.dump_json(body, exclude_defaults=True).decode())
+            self.record("job.create", app.id, title, None, text)
             return
         new = self._with_pause(app, old, body.paused)._replace(tombstone=0, retired=False)
         was = body if text == old.spec else load_spec(old.spec)
@@ -108,8 +108,7 @@ class Edit:
         title = f"{app.name}/{old.name}"
         self.jobs.append((old, old._replace(tombstone=old.id, retired=retire, updated_at=self.now)))
         self.changes.append(Change(kind="job", name=title, action="delete"))
-        was = SPEC.dump_json(load_spec(old.spec), exclude_defaults=True).decode()
-        self.record("job.retire" if retire else "job.delete", app.id, title, was)
+        self.record("job.retire" if retire else "job.delete", app.id, title, old.spec)
 
 
 Compare = Callable[[Tx, Edit], Awaitable[None]]
