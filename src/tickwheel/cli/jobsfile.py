@@ -13,7 +13,8 @@ from tickwheel.model.fields import MAX_PROBLEMS, describe
 from tickwheel.model.values import excerpt
 
 MAX_BYTES = 32 * 2**20
-_SECRETS = {"token_env": "token", "xxl_token_env": "xxl_token"}
+_SECRETS = {"apps": ("token", "xxl_token"), "channels": ("url", "secret")}
+_VARIABLES = {f"{field}_env" for fields in _SECRETS.values() for field in fields}
 _LIST = "should be a list, such as [a, b] or lines that begin with '- '"
 _IN_YAML_TERMS = {
     "string_type": "should be text; put quotes around a value that begins with { or [",
@@ -50,7 +51,7 @@ def secret_from(variable: object) -> str:
         raise Invalid("should be the name of an environment variable, such as BILLING_TOKEN, without $")
     if secret := os.environ.get(variable, "").strip():
         return secret
-    raise Invalid(f"the environment variable {excerpt(variable)} is unset or empty; set it to the token")
+    raise Invalid(f"the environment variable {excerpt(variable)} is unset or empty; set it to the secret")
 
 
 def _read_text(file: BinaryIO, name: str) -> str:
@@ -65,20 +66,29 @@ def _read_text(file: BinaryIO, name: str) -> str:
 
 
 def _fill_in_secrets(tree: Block) -> Iterator[Problem]:
-    apps = tree.get("apps")
-    for index, app in enumerate(apps if isinstance(apps, Items) else ()):
-        for key, field in _SECRETS.items():
-            if isinstance(app, Block) and key in app.lines:  # left empty it is an error too, not an app without a token
-                try:
-                    secret = secret_from(app.pop(key, None))
-                    if field in app:
-                        raise Invalid(f"{field} is given too; keep one")
-                    app[field], app.lines[field] = secret, app.lines[key]
-                except Invalid as error:
-                    yield app.lines[key], f"apps[{index}].{key}: {error}"
+    for section, fields in _SECRETS.items():
+        entries = tree.get(section)
+        for index, entry in enumerate(entries if isinstance(entries, Items) else ()):
+            if isinstance(entry, Block):
+                yield from (problem for field in fields for problem in _fill_in(entry, field, f"{section}[{index}]"))
+
+
+def _fill_in(entry: Block, field: str, where: str) -> Iterator[Problem]:
+    key = f"{field}_env"
+    if field in _SECRETS["channels"] and field in entry:
+        yield entry.lines[field], f"{where}.{field}: keep it out of the file; name a variable that holds it in {key}"
+        entry.pop(key, None)
+    elif key in entry.lines:  # left empty it is an error too, not an app without a token
+        try:
+            secret = secret_from(entry.pop(key, None))
+            if field in entry:
+                raise Invalid(f"{field} is given too; keep one")
+            entry[field], entry.lines[field] = secret, entry.lines[key]
+        except Invalid as error:
+            yield entry.lines[key], f"{where}.{key}: {error}"
 
 
 def _locate(tree: Block, problem: Mapping[str, Any]) -> Problem:
     if advice := _IN_YAML_TERMS.get(problem["type"]):
         problem = {**problem, "type": "value_error", "ctx": {"error": advice}}
-    return line_of(tree, problem["loc"]), describe([problem], KNOWN_FIELDS | _SECRETS.keys())
+    return line_of(tree, problem["loc"]), describe([problem], KNOWN_FIELDS | _VARIABLES)

@@ -174,6 +174,12 @@ class IncidentInfo:
     """The end of that run's message, or a fact about the cause."""
     silenced: bool = False
 
+    @property
+    def subject(self) -> str:
+        if self.job is not None:
+            return f"{self.app}/{self.job}"
+        return f"app {self.app}" if self.app else f"calendar {self.calendar}"
+
 
 class EventKind(StrEnum):
     OPENED = "opened"

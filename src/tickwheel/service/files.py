@@ -14,9 +14,10 @@ from tickwheel.model.jobs import SPEC, JobEntry, Source
 from tickwheel.service.apps import define_app
 from tickwheel.service.calendars import define_calendar
 from tickwheel.service.callers import Caller, Right
+from tickwheel.service.channels import define_channel, read_url, shown
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.lookup import app_filter
-from tickwheel.store import definitions
+from tickwheel.store import channels, definitions
 from tickwheel.store.database import Tx, chunks
 from tickwheel.store.definitions import AppRow, JobRow
 
@@ -34,6 +35,8 @@ class Files:
         _refuse_repeats("apps", [app.name for app in apps])
         _refuse_repeats("calendars", [calendar.name for calendar in calendars])
         _refuse_repeats("jobs", [f"{job.app}/{job.name}" for job in jobs])
+        _refuse_repeats("channels", [channel.name for channel in document.channels or []])
+        given = [(each, await read_url(caller, each.name, each)) for each in document.channels or []]
         by_app: dict[str, list[JobEntry]] = defaultdict(list, {app.name: [] for app in apps})
         for job in jobs:
             by_app[job.app].append(job)
@@ -45,6 +48,8 @@ class Files:
             stored = await definitions.calendars(tx) if calendars else {}
             for calendar in calendars:
                 define_calendar(edit, calendar, stored.get(calendar.name))
+            for body, channel in given:
+                await define_channel(tx, edit, body.name, body, channel)
             for name, entries in by_app.items():
                 app = known.get(name)
                 caller.need(Right.DEFINE, app.id if app else None, name)
@@ -61,14 +66,23 @@ class Files:
         async with self.db.read(seconds=120) as tx:
             apps = sorted(await definitions.apps(tx, await app_filter(tx, caller, app_name)), key=lambda app: app.name)
             calendars = await definitions.calendars(tx)
+            known = await channels.by_name(tx)
             rows = [(app.name, job) for app in apps for job in await definitions.jobs_of(tx, app.id)]
         jobs = []
         for part in chunks(sorted(rows, key=lambda row: (row[0], row[1].name)), JOBS_A_TURN):
             jobs += [_exported_job(name, job) for name, job in part]
             await asyncio.sleep(0)
         wanted = calendars.keys() if app_name is None else {job.calendar for _, job in rows if job.calendar}
+        exported_apps = [{"name": app.name, **_without_defaults(APP_SPEC, app.spec)} for app in apps]
+        named = {name for each in (*exported_apps, *jobs) for name in each.get("alerts", {}).get("channels", ())}
+        exported_channels = [
+            {"name": name, **{field: value for field, value in shown(channel).items() if value}}
+            for name, channel in known.items()
+            if app_name is None or name in named
+        ]
         return {
-            "apps": [{"name": app.name, **_without_defaults(APP_SPEC, app.spec)} for app in apps],
+            "apps": exported_apps,
+            **({"channels": exported_channels} if exported_channels else {}),
             **(
                 {"calendars": [{"name": n, **_without_defaults(CALENDAR_SPEC, calendars[n])} for n in sorted(wanted)]}
                 if wanted

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, ScalarSelect, case, delete, exists, func, select, update
 
-from tickwheel.model.alerts import IncidentState
+from tickwheel.model.alerts import IncidentState, Resolution
 from tickwheel.model.jobs import alerts_of
 from tickwheel.model.runs import State
 from tickwheel.model.values import MILLISECOND
@@ -78,7 +78,7 @@ class Standing(NamedTuple):
     """What has become of an open incident's job."""
 
     incident_id: int
-    run_count: int
+    check_at: int | None
     tombstone: int
     paused_at: int | None
     succeeded_at: int | None
@@ -133,12 +133,14 @@ async def open_of(tx: Tx, job_ids: Iterable[int]) -> list[Incident]:
     return [row for part in chunks(job_ids) for row in await _incidents(tx, _incident.job_id.in_(part), is_open)]
 
 
-async def open_on(tx: Tx, topic: str) -> list[Incident]:
-    return await _incidents(tx, _incident.closed_at == 0, _incident.topic == topic)
+async def open_about(tx: Tx, topic: str) -> dict[int, int]:
+    """By job, the id of its incident."""
+    query = select(_incident.job_id, _incident.id).where(_incident.closed_at == 0, _incident.topic == topic)
+    return {row[0]: row[1] for row in await tx.many(query)}
 
 
 async def recovered_since(tx: Tx, job_ids: Collection[int], topic: str, since: int) -> set[int]:
-    recently = (_incident.closed_at + 0 > since, _incident.resolution == "recovered", _incident.topic == topic)
+    recently = (_incident.closed_at + 0 > since, _incident.resolution == Resolution.RECOVERED, _incident.topic == topic)
     return {row[0] for row in await tx.many(select(_incident.job_id).where(_incident.job_id.in_(job_ids), *recently))}
 
 
@@ -210,10 +212,9 @@ async def standings(tx: Tx, incident_ids: list[int]) -> list[Standing]:
     # The failed fire itself can still succeed, by a late result or by running a shard again.
     mended = (_run.due_at == _incident.due_at) & (_run.fire_key == _incident.fire_key)
     later = (_run.due_at >= _incident.due_at, mended | (_run.finished_at >= _incident.last_at))
-    query = select(
-        _incident.id, _incident.run_count, _job.tombstone, _job.paused_at, _success(_incident.job_id, *later)
-    )
+    query = select(_incident.id, _watch.check_at, _job.tombstone, _job.paused_at, _success(_incident.job_id, *later))
     query = query.join_from(tables.incidents, tables.jobs, _job.id == _incident.job_id)
+    query = query.outerjoin(tables.watches, _watch.job_id == _job.id)
     return [Standing(*row) for row in await tx.many(query.where(_incident.id.in_(incident_ids)))]
 
 
@@ -222,11 +223,21 @@ async def job_names(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
     return {row[0]: row[1] for query in queries for row in await tx.many(query)}
 
 
-async def specs_with_alerts(tx: Tx, job_ids: Iterable[int] | None) -> dict[int, str]:
-    """Without ids, it reads through all jobs."""
+async def specs_with_alerts(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
     query = select(_job.id, _job.spec).where(_job.spec.contains('"alerts":'))
-    parts = [_job.tombstone == 0] if job_ids is None else [_job.id.in_(part) for part in chunks(job_ids)]
-    return {row[0]: row[1] for part in parts for row in await tx.many(query.where(part))}
+    return {row[0]: row[1] for ids in chunks(job_ids) for row in await tx.many(query.where(_job.id.in_(ids)))}
+
+
+async def specs_naming(tx: Tx, name: str) -> list[str]:
+    """The jobs' definitions that have the name anywhere in them. It reads through all jobs."""
+    query = select(_job.spec).where(_job.tombstone == 0, _job.spec.contains(f'"{name}"', autoescape=True))
+    return [row[0] for row in await tx.many(query)]
+
+
+async def calendars_in_use(tx: Tx) -> list[str]:
+    name = tables.calendars.c.name
+    used = exists().where(_job.calendar == name, _job.tombstone == 0, _job.paused_at.is_(None))
+    return [row[0] for row in await tx.all(select(name).where(used))]
 
 
 async def apps_in_use(tx: Tx, app_ids: Iterable[int]) -> set[int]:
@@ -263,7 +274,7 @@ async def watches_to_check(tx: Tx, now: int, limit: int) -> dict[int, int]:
     return {job_id: max(since, success or 0) for job_id, since, success in await tx.many(query)}
 
 
-async def save_watches(tx: Tx, rows: list[tuple[int, int, int | None]]) -> None:
+async def save_watches(tx: Tx, rows: list[tuple[int, int, int]]) -> None:
     await tx.update(tables.watches, ("job_id", "since", "check_at"), rows)
 
 

@@ -76,7 +76,7 @@ async def ready(tx: Tx, now: int) -> list[Destination]:
 
 
 async def first_letters(tx: Tx, destination: Destination, now: int, limit: int) -> list[Letter]:
-    """None of them, unless the destination is still ready."""
+    """Empty when another node has claimed them."""
     query = select(*(_letter[name] for name in Letter._fields), _letter.next_try_at).order_by(_letter.id).limit(limit)
     rows = await tx.many(
         query.where(_letter.channel == destination.channel, _letter.recipient == destination.recipient)
@@ -90,3 +90,8 @@ async def postpone(tx: Tx, ids: list[int], until: int, attempts: int) -> None:
 
 async def discard(tx: Tx, ids: list[int]) -> None:
     await tx.execute(delete(tables.outbox).where(_letter.id.in_(ids)))
+
+
+async def discard_older(tx: Tx, destination: Destination, before: int) -> int:
+    its = (_letter.channel == destination.channel, _letter.recipient == destination.recipient)
+    return (await tx.execute(delete(tables.outbox).where(*its, _letter.created_at < before))).rowcount

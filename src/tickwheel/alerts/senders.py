@@ -1,0 +1,160 @@
+"""The two ways out: Apprise and the signed webhook. No error or log line from here holds a URL or a secret."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import aiohttp
+from yarl import URL
+
+from tickwheel.errors import Invalid, Unavailable
+from tickwheel.model.alerts import ChannelKind, EventKind
+from tickwheel.store.channels import Channel
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
+T = TypeVar("T")
+
+SEND_SECONDS = 30
+SENDS_A_CHANNEL = 4
+
+_MOODS = {EventKind.OPENED: "failure", EventKind.REMINDER: "warning", EventKind.CLOSED: "success"}
+# Chat services read <!channel>, <at user_id="all"> and @everyone even in plain text.
+_NO_MENTIONS = str.maketrans({"<": "‹", ">": "›", "@": "＠"})
+_REMARKS = {
+    "authenticat": "the service refused the user or password",
+    "certificate|ssl|starttls": "the TLS connection failed",
+    "timed out": "the service did not answer in time",
+    "connection refused|not known|name resolution|unreachable": "the service could not be reached",
+}
+
+_ours = threading.local()
+
+
+def _keep_from_log(record: logging.LogRecord) -> bool:
+    """These libraries quote URLs. What they say in our threads is only searched for a reason."""
+    remarks = getattr(_ours, "remarks", None)
+    if remarks is not None:
+        remarks.append(f"{record.msg} {record.args}")
+    return remarks is None
+
+
+@cache
+def _quieten_libraries() -> None:
+    for name in (
+        "apprise",
+        "urllib3.connection",
+        "urllib3.connectionpool",
+        "urllib3.poolmanager",
+        "urllib3.util.retry",
+    ):
+        logging.getLogger(name).addFilter(_keep_from_log)
+    logging.getLogger("apprise").setLevel(logging.DEBUG)  # the level at which it says why a send failed
+    logging.getLogger("apprise").propagate = False
+
+
+def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """A thread of its own, since one that hangs must hold up neither other work nor the node's exit."""
+    future = Future[T]()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        _ours.remarks = []
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(Unavailable(f"Apprise failed with {type(error).__name__}"))
+
+    _quieten_libraries()
+    threading.Thread(target=run, name="alert", daemon=True).start()
+    return asyncio.wrap_future(future)
+
+
+def _service(url: str) -> "NotifyBase | None":
+    import apprise
+
+    return apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="Tickwheel", async_mode=False))
+
+
+async def identify(url: str, secret: str | None) -> tuple[ChannelKind, str]:
+    """A channel's kind, and the name of its service."""
+    is_http = url.lower().startswith(("http://", "https://"))
+    if secret is not None:
+        try:
+            if is_http and URL(url).host:
+                return ChannelKind.WEBHOOK, "Signed webhook"
+        except ValueError:
+            pass
+        raise Invalid("a secret makes it a signed webhook, whose URL is like https://HOST/PATH")
+    service = await _in_thread(lambda: _service(url))
+    if service is None:
+        advice = "for a signed webhook give a secret too" if is_http else "write it like mailtos://USER:PASSWORD@HOST"
+        raise Invalid(f"Apprise cannot use this URL; {advice}")
+    return ChannelKind.MAIL if service.protocol == "mailto" else ChannelKind.APPRISE, str(service.service_name)
+
+
+class Notifier:
+    """Sends through Apprise, which blocks."""
+
+    def __init__(self) -> None:
+        self._threads = Counter[str]()
+
+    async def send(self, channel: Channel, recipient: str, kind: EventKind, title: str, body: str) -> None:
+        if self._threads[channel.name] >= SENDS_A_CHANNEL:
+            raise Unavailable("the service has not answered earlier messages yet")
+        if channel.kind != ChannelKind.MAIL:
+            title, body = title.translate(_NO_MENTIONS), body.translate(_NO_MENTIONS)
+        self._threads[channel.name] += 1
+        sending = _in_thread(lambda: _notify(channel.url, recipient, _MOODS.get(kind, "info"), title, body))
+        sending.add_done_callback(lambda _: self._threads.subtract([channel.name]))
+        await asyncio.wait([sending], timeout=SEND_SECONDS)
+        if error := sending.result() if sending.done() else _REMARKS["timed out"]:
+            raise Unavailable(error)
+
+
+def _notify(url: str, recipient: str, mood: str, title: str, body: str) -> str | None:
+    """Returns what went wrong."""
+    import apprise
+
+    service: Any = _service(url)
+    if service is None:
+        return "Apprise cannot use the channel's URL"
+    if recipient:
+        service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
+    _ours.remarks.clear()
+    if apprise.Apprise(service).notify(body, title, notify_type=mood, body_format=apprise.NotifyFormat.TEXT):
+        return None
+    remarks = " ".join(_ours.remarks).lower()
+    reasons = (reason for words, reason in _REMARKS.items() if re.search(words, remarks))
+    return next(reasons, "the service did not take the message")
+
+
+async def post_signed(channel: Channel, body: bytes) -> None:
+    timestamp = str(int(time.time()))
+    signature = hmac.new(str(channel.secret).encode(), f"{timestamp}.".encode() + body, hashlib.sha256).hexdigest()
+    headers = {
+        "Content-Type": "application/json",
+        "Tickwheel-Timestamp": timestamp,
+        "Tickwheel-Signature": f"sha256={signature}",
+    }
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=SEND_SECONDS)) as http,
+            http.post(channel.url, data=body, headers=headers, allow_redirects=False) as response,
+        ):
+            if not 200 <= response.status < 300:
+                raise Unavailable(f"the receiver answered with status {response.status}")
+    except TimeoutError:
+        raise Unavailable("the receiver did not answer in time") from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise Unavailable(f"the receiver could not be reached ({type(error).__name__})") from None
