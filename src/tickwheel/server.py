@@ -135,6 +135,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         )
         config.load()
         await engine.join(zone)
+        stack.push_async_callback(services.runs.xxl_logs.stop)
         stack.push_async_callback(engine.stop)
         if name:
             async with db.write() as tx:

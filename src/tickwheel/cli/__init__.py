@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tickwheel.cli import apps, demo, executor, files, imports, jobs, runs, server
+from tickwheel.cli import apps, calendars, demo, executor, files, imports, jobs, runs, server, users
 from tickwheel.cli.options import group
 from tickwheel.cli.output import note
 from tickwheel.errors import TickwheelError
@@ -20,9 +20,13 @@ app = group(
 )
 for command in (demo.demo, executor.dev, server.server, executor.executor, files.apply, files.export, apps.nodes):
     app.command()(command)
+app.command()(users.audit)
 app.add_typer(jobs.commands, name="jobs")
 app.add_typer(runs.commands, name="runs")
 app.add_typer(apps.commands, name="apps")
+app.add_typer(calendars.commands, name="calendars")
+app.add_typer(users.commands, name="users")
+app.add_typer(users.token_commands, name="tokens")
 app.add_typer(imports.commands, name="import")
 app.add_typer(server.db_commands, name="db")
 

@@ -1,14 +1,20 @@
 """`tickwheel apps` and `tickwheel nodes`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tickwheel.cli.options import AppFilter, Json, connect, group
-from tickwheel.cli.output import note, one_line, print_record, print_table, report
+from tickwheel.cli.options import AppFilter, Json, connect, group, parse_boundary
+from tickwheel.cli.output import display, note, one_line, print_record, print_table, report
 from tickwheel.errors import Conflict, NotFound
 
+if TYPE_CHECKING:
+    from tickwheel.model.apps import ExecutorInfo
+
 AppName = Annotated[str, typer.Argument(metavar="APP", show_default=False)]
+From = Annotated[
+    str | None, typer.Option("--from", metavar="INSTANT", help="Such as 2030-01-31T02:00:00+08:00. Default: now.")
+]
 
 commands = group("Apps, their tokens and their executors.")
 
@@ -20,6 +26,7 @@ def list_apps(as_json: Json = False) -> None:
         connect().apps(),
         {
             "APP": lambda app: app.name,
+            "STATE": lambda app: "held" if app.held else "active",
             "JOBS": lambda app: app.jobs,
             "EXECUTORS": lambda app: app.executors,
             "LEADER": lambda app: app.leader,
@@ -66,15 +73,63 @@ def create(
     else:
         raise Conflict(f"the app {entry.name!r} exists; change it with `tickwheel apply`")
     note(f"Created the app {entry.name}.")
-    token(entry.name, as_json)
+    token(entry.name, as_json=as_json)
 
 
 @commands.command()
-def token(app: AppName, as_json: Json = False) -> None:
-    """Print a new token for the app's executors. The old one stops working."""
-    new = connect().new_token(app)
+def token(
+    app: AppName,
+    overlap: Annotated[str, typer.Option(metavar="DURATION", help="How long the old one goes on working.")] = "0s",
+    as_json: Json = False,
+) -> None:
+    """Print a new token for the app's executors. The old one stops working, at once or after --overlap."""
+    new = connect().new_token(app, overlap=overlap)
     note("This token is shown once. Give it to the app's executors as TICKWHEEL_TOKEN.")
     report({"token": new}, new, as_json)
+
+
+@commands.command()
+def hold(app: AppName, start: From = None, as_json: Json = False) -> None:
+    """Stop an app from firing. It still takes registrations and results."""
+    held = connect().hold(app, parse_boundary(start))
+    report(held, f"{app} fires nothing that is due from {display(held.held_from)} on.", as_json)
+
+
+@commands.command()
+def start(app: AppName, start: From = None, as_json: Json = False) -> None:
+    """Let a held app fire. Due times that have passed since --from follow their jobs' misfire rules."""
+    started = connect().start(app, parse_boundary(start))
+    since = f" from {display(started.fires_from)} on" if started.fires_from else ""
+    report(started, f"{app} fires what is due{since}.", as_json)
+
+
+@commands.command()
+def drain(
+    app: AppName,
+    executor: Annotated[str, typer.Argument(metavar="EXECUTOR", help="As `apps executors` shows it.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Send it runs again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Send an executor no new runs. It finishes those that it has."""
+    connect().drain(app, executor, drained=not undo)
+    sentence = f"{executor} gets runs again." if undo else f"{executor} gets no new runs."
+    report({"executor": executor, "drained": not undo}, sentence, as_json)
+
+
+@commands.command()
+def refusals(as_json: Json = False) -> None:
+    """List the XXL executors that were not let in lately, and why."""
+    print_table(
+        connect().refusals(),
+        {
+            "SEEN": lambda refusal: refusal.seen_at.replace(microsecond=0),
+            "APP": lambda refusal: refusal.app,
+            "ADDRESS": lambda refusal: refusal.address,
+            "REASON": lambda refusal: refusal.reason,
+        },
+        as_json,
+        "No registration was refused in the last hour.",
+    )
 
 
 @commands.command()
@@ -97,13 +152,19 @@ def executors(
             "APP": lambda executor: executor.app,
             "EXECUTOR": lambda executor: executor.name,
             "LINK": lambda executor: executor.link,
-            "STATE": lambda executor: "draining" if executor.draining else "online" if executor.online else "offline",
+            "STATE": _executor_state,
             "JOINED": lambda executor: executor.joined_at.replace(microsecond=0),
             "HANDLERS": lambda executor: executor.handlers,
         },
         as_json,
         "No executors.",
     )
+
+
+def _executor_state(executor: "ExecutorInfo") -> str:
+    if executor.draining or executor.drained:
+        return "draining" if executor.draining else "drained"
+    return "online" if executor.online else "offline"
 
 
 def nodes(as_json: Json = False) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tickwheel.cli.options import AppFilter, Json, connect
-from tickwheel.cli.output import print_json, say
+from tickwheel.cli.output import note, print_json, say
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
 
@@ -34,6 +34,8 @@ def apply(
         counts = Counter(change.action for change in applied.changes)
         parts = [f"{n} to {action}" if applied.dry_run else f"{n} {action}d" for action, n in counts.items()]
         say(", ".join([*parts, f"{applied.unchanged} unchanged"]) + (" (dry run)" if applied.dry_run else ""))
+    for warning in applied.warnings:
+        note(f"warning: {warning}")
     if check and applied.changes:
         raise typer.Exit(1)
 

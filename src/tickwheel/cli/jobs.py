@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tickwheel.cli.options import POLL_SECONDS, AppFilter, JobName, Json, connect, group, split_job
+from tickwheel.cli.options import POLL_SECONDS, AppFilter, JobName, Json, connect, group, parse_time, split_job
 from tickwheel.cli.output import display, instant, note, one_line, plain, print_record, print_table, report
-from tickwheel.cli.runs import print_runs
+from tickwheel.cli.runs import print_runs, print_steps
 from tickwheel.errors import Invalid, Unavailable
 
 if TYPE_CHECKING:
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from tickwheel.model.runs import RunInfo
 
 WAIT_THROUGH_OUTAGE_SECONDS = 60
-_EXCLUDES = {"cron": "every", "every": "cron", "handler": "script", "script": "handler"}
+_ONE_OF = ({"cron", "every", "fixed_delay", "at"}, {"handler", "script"})
+_LISTS = ("tags", "depends_on", "alerts.channels")
+_TIMES = "Such as '2030-01-31 02:00' or 02:00, in the job's zone unless it has an offset."
 
 commands = group("Jobs: look, edit, pause and trigger.")
 
@@ -25,12 +27,15 @@ commands = group("Jobs: look, edit, pause and trigger.")
 def list_jobs(
     app: Annotated[str | None, typer.Argument(metavar="[APP]", show_default=False)] = None,
     only: AppFilter = None,
-    state: Annotated[str | None, typer.Option(help="Only active, paused, manual or finished jobs.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only active, paused, held, manual or finished jobs.")] = None,
+    search: Annotated[
+        str | None, typer.Option("--search", "-s", help="In the name, handler, description, owner and tags.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the jobs of one app, or of all."""
     print_table(
-        connect().jobs(app or only, state=state and state.lower()),
+        connect().jobs(app or only, state=state and state.lower(), search=search),
         {
             "JOB": lambda job: f"{job.app}/{job.name}",
             "STATE": lambda job: job.state,
@@ -47,9 +52,16 @@ def list_jobs(
 def _schedule(job: "JobInfo") -> str:
     from tickwheel.model.values import format_duration
 
-    if job.cron:
-        return f"{job.cron} {job.zone or ''}"
-    return f"every {format_duration(job.every)}" if job.every else ""
+    parts = (
+        job.cron and f"{job.cron} {job.zone or ''}".strip(),
+        job.every and f"every {format_duration(job.every)}",
+        job.fixed_delay and f"{format_duration(job.fixed_delay)} after each run",
+        job.at and f"at {display(job.at)}",
+        job.working_day and f"working day {job.working_day}",
+        job.calendar and f"calendar {job.calendar}",
+        job.depends_on and f"after {one_line(', '.join(job.depends_on))}",
+    )
+    return ", ".join(part for part in parts if part)
 
 
 def _status(job: "JobInfo") -> str:
@@ -70,6 +82,7 @@ def edit(
         list[str],
         typer.Option("--set", metavar="FIELD=VALUE", help="May repeat. An empty value restores the default."),
     ],
+    version: Annotated[int | None, typer.Option("--if-version", min=1, help="Only if it is still at this one.")] = None,
     as_json: Json = False,
 ) -> None:
     """Change some of a job's fields.
@@ -84,7 +97,7 @@ def edit(
     client = connect()
     old = client.job(*split_job(name))
     fields = _edited(SPEC.dump_python(old, mode="json", exclude_none=True), changes)
-    new = client.put_job(old.app, old.name, validate(TypeAdapter(JobBody), fields))
+    new = client.put_job(old.app, old.name, validate(TypeAdapter(JobBody), fields), version=version or old.version)
     report(new, f"Saved as version {new.version}. {_status(new)}", as_json)
     if old.source is Source.FILE and new.version != old.version:
         note("This job came from a file. Change it there too, or the next `tickwheel apply` undoes the edit.")
@@ -96,20 +109,24 @@ def _edited(fields: dict[str, Any], changes: list[str]) -> dict[str, Any]:
         path, equals, value = change.partition("=")
         if not equals:
             raise Invalid(f"--set {one_line(change)!r} has no '='; write FIELD=VALUE, such as retries=3")
-        field, _, part = path.strip().partition(".")
-        named.add(field)
-        if part:
-            inner = fields.get(field)
-            fields[field] = {**(inner if isinstance(inner, dict) else {}), part: value}
-        elif value:
-            fields[field] = [tag for tag in value.split(",") if tag.strip()] if field == "tags" else value
-        elif field in _job_fields():
-            fields.pop(field, None)
+        path = path.strip()
+        *outer, field = names = path.split(".")
+        named.add(names[0])
+        block = fields
+        for name in outer:
+            if not isinstance(block.get(name), dict):
+                block[name] = {}
+            block = block[name]
+        if value:
+            block[field] = [item for item in value.split(",") if item.strip()] if path in _LISTS else value
+        elif field in block or (not outer and field in _job_fields()):
+            block.pop(field, None)
         else:
-            fields[field] = value  # to be refused as unknown, with the nearest name
-    for field, other in _EXCLUDES.items():
-        if field in named and field in fields and other not in named:
-            fields.pop(other, None)
+            block[field] = None  # a misspelt name is then refused, with the nearest one
+    for choices in _ONE_OF:
+        if choices & named & fields.keys():
+            for other in choices - named:
+                fields.pop(other, None)
     return fields
 
 
@@ -147,6 +164,7 @@ def delete(name: JobName, as_json: Json = False) -> None:
 def trigger(
     name: JobName,
     params: Annotated[str | None, typer.Option(help="Use these instead of the job's, for this fire.")] = None,
+    executor: Annotated[str | None, typer.Option(help="Send it to this one, whatever the route.")] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the fire and its retries; exit with 1 unless it succeeded.")
     ] = False,
@@ -155,7 +173,7 @@ def trigger(
 ) -> None:
     """Fire a job now."""
     client = connect()
-    runs = client.trigger(*split_job(name), params, idempotency_key=key)
+    runs = client.trigger(*split_job(name), params, executor=executor, idempotency_key=key)
     if wait:
         note(f"Waiting for run {runs[0].id}. Ctrl-C stops the waiting, not the run.")
         runs = _wait_for_fire(client, runs[0].id)
@@ -179,6 +197,45 @@ def _wait_for_fire(client: "Client", run_id: int) -> list["RunInfo"]:
                 return runs
             answered = time.monotonic()
         time.sleep(POLL_SECONDS)
+
+
+@commands.command()
+def why(
+    name: JobName,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help=f"{_TIMES} Default: its latest due time.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Say why a job did not run."""
+    client, (app, job) = connect(), split_job(name)
+    answer = client.why(app, job, parse_time(at, _zone_of(client, app, job)) if at else None)
+    report(answer, answer.sentence, as_json)
+
+
+@commands.command()
+def backfill(
+    name: JobName,
+    start: Annotated[str, typer.Option("--from", metavar="TIME", help=_TIMES)],
+    end: Annotated[str, typer.Option("--to", metavar="TIME", help="Included; a day alone means all of it.")],
+    pace: Annotated[str, typer.Option(metavar="DURATION", help="The least time between two starts.")] = "1s",
+    params: Annotated[str | None, typer.Option(help="Use these instead of the job's.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a job's past due times, one after another, whether or not they ran then."""
+    client, (app, job) = connect(), split_job(name)
+    zone = _zone_of(client, app, job)
+    first, last = parse_time(start, zone), parse_time(end, zone, end_of_day=True)
+    fires = client.backfill(app, job, first, last, pace=pace, params=params)
+    report({"fires": fires}, f"Backfilling {fires} due time(s). Pausing {app}/{job} stops it.", as_json)
+
+
+def _zone_of(client: "Client", app: str, job: str) -> str:
+    return client.job(app, job).zone or client.cluster().zone
+
+
+@commands.command()
+def workflow(name: JobName, as_json: Json = False) -> None:
+    """List the jobs that are linked to this one, parents first."""
+    print_steps(connect().workflow(*split_job(name)), as_json)
 
 
 @commands.command()
@@ -213,8 +270,15 @@ def preview(
     name: Annotated[list[str] | None, typer.Argument(metavar="[APP/JOB]", show_default=False)] = None,
     cron: Annotated[str | None, typer.Option(help="A cron expression, in quotes, instead of a job.")] = None,
     every: Annotated[str | None, typer.Option(help="An interval, such as 90s, instead of a job.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="INSTANT", help="A single time, instead of a job.")] = None,
     zone: Annotated[str | None, typer.Option(help="Default: the job's zone, or the cluster's.")] = None,
-    after: Annotated[str | None, typer.Option(help="Such as 2030-01-01T00:00:00+08:00. Default: now.")] = None,
+    calendar: Annotated[str | None, typer.Option(help="Only its working days.")] = None,
+    on_holiday: Annotated[str | None, typer.Option(help="skip, next_working_day or run.")] = None,
+    working_day: Annotated[str | None, typer.Option(help="Of each month: 1, 2, ... or last.")] = None,
+    jitter: Annotated[str | None, typer.Option(metavar="DURATION", help="The shift depends on APP/JOB.")] = None,
+    start_at: Annotated[str | None, typer.Option(metavar="INSTANT", help="No time before this.")] = None,
+    end_at: Annotated[str | None, typer.Option(metavar="INSTANT", help="No time after this.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2030-01-31. Default: now.")] = None,
     count: Annotated[int, typer.Option("--count", "-n", help="How many times.")] = 5,
     as_json: Json = False,
 ) -> None:
@@ -222,15 +286,21 @@ def preview(
     from pydantic import TypeAdapter
 
     from tickwheel.model.documents import Preview, validate
+    from tickwheel.model.jobs import When
 
-    if bool(name) == bool(cron or every):
-        raise Invalid("give one of APP/JOB, --cron and --every")
+    if bool(name) == bool(cron or every or at):
+        raise Invalid("give one of APP/JOB, --cron, --every and --at")
     client = connect()
-    fields: dict[str, object] = {"cron": cron, "every": every, "zone": zone, "after": after, "count": count}
+    fields: dict[str, Any] = {"count": count}
     if name:
         job = client.job(*split_job(name))
-        if not (job.cron or job.every):
-            raise Invalid(f"{job.app}/{job.name} has no schedule; it runs only when triggered")
-        fields |= {"cron": job.cron, "every": job.every, "zone": zone or job.zone}
+        if not job.is_timed:
+            raise Invalid(f"{job.app}/{job.name} has no schedule; it runs only when triggered or after its parents")
+        fields |= TypeAdapter(When).dump_python(job, mode="json") | {"app": job.app, "job": job.name}
+    given = {"cron": cron, "every": every, "at": at, "zone": zone, "jitter": jitter, "calendar": calendar}
+    given |= {"on_holiday": on_holiday, "working_day": working_day, "start_at": start_at, "end_at": end_at}
+    fields |= {field: value for field, value in given.items() if value is not None}
+    if after is not None:
+        fields["after"] = parse_time(after, fields.get("zone") or client.cluster().zone)
     times = client.preview(validate(TypeAdapter(Preview), fields))
-    report(times, "\n".join(f"{due:%a} {instant(due)}" for due in times) or "No due time is left.", as_json)
+    report(times, "\n".join(f"{due:%a} {instant(due)}" for due in times) or "No due time is known.", as_json)

@@ -1,5 +1,7 @@
 """Arguments that several commands take, and the way to the server."""
 
+import re
+from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -39,3 +41,37 @@ def split_job(words: list[str]) -> tuple[str, str]:
         case [app, job] if app and job:
             return app, job
     raise Invalid(f"{' '.join(words)!r} does not name one job; write APP/JOB, as `tickwheel jobs list` shows it")
+
+
+def parse_time(text: str, zone: str, *, end_of_day: bool = False) -> datetime:
+    """A time as people type it. Without an offset it is in `zone`.
+
+    A time of day alone is the last one that has passed, and a day alone is its start or its end.
+    """
+    from tickwheel.schedule import load_zone
+
+    tz, text = load_zone(zone), text.strip().upper()
+    try:
+        if re.fullmatch(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?", text):
+            now = datetime.now(tz)
+            moment = datetime.combine(now, time.fromisoformat(text if text[2] == ":" else f"0{text}"), tz)
+            moment -= timedelta(days=moment > now)
+        elif end_of_day and re.fullmatch(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}", text):
+            moment = datetime.combine(date.fromisoformat(text), time(23, 59, 59, 999_000))
+        else:
+            moment = datetime.fromisoformat(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=tz)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            f"{text[:80]!r} is not a time; write 2030-01-31, '2030-01-31 02:00' or 2030-01-31T02:00:00+08:00"
+        ) from None
+
+
+def parse_boundary(text: str | None) -> datetime | None:
+    """For the instant at which an app starts or stops firing, which two schedulers must agree on exactly."""
+    if text is None:
+        return None
+    moment = parse_time(text, "UTC")
+    if not re.search(r"[T ].*(Z|[+-][0-9:]+)$", text.strip().upper()):
+        raise Invalid(f"--from {text!r} needs a date, a time and an offset, such as 2030-01-31T02:00:00+08:00")
+    return moment

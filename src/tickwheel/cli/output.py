@@ -14,7 +14,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _STATE_STYLES = {
     **dict.fromkeys(("succeeded", "active", "online"), "green"),
     **dict.fromkeys(("failed", "timed_out", "lost", "missed", "offline"), "red"),
-    **dict.fromkeys(("killed", "skipped", "paused", "waiting", "draining"), "yellow"),
+    **dict.fromkeys(("killed", "skipped", "paused", "held", "waiting", "draining", "drained", "disabled"), "yellow"),
     "running": "cyan",
 }
 
@@ -62,7 +62,8 @@ def display(value: object) -> str:
         case list() | tuple():
             return ", ".join(map(display, value))
         case dict():
-            return "\n".join(f"{key}: {display(item)}" for key, item in value.items())
+            shown = {key: display(item) for key, item in value.items()}
+            return "\n".join(f"{key}: {text}" for key, text in shown.items() if text)
     return str(value)
 
 

@@ -1,16 +1,19 @@
 """`tickwheel runs`."""
 
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tickwheel.cli.options import POLL_SECONDS, AppFilter, Json, connect, group, split_job
-from tickwheel.cli.output import note, one_line, print_json, print_record, print_table, say
+from tickwheel.cli.options import POLL_SECONDS, AppFilter, Json, connect, group, parse_time, split_job
+from tickwheel.cli.output import instant, note, one_line, print_json, print_record, print_table, report, say
 
 if TYPE_CHECKING:
+    from tickwheel.model.documents import Step
     from tickwheel.model.runs import RunInfo
+    from tickwheel.model.totals import Total
 
 RunId = Annotated[int, typer.Argument(metavar="ID", min=1, show_default=False)]
 
@@ -33,6 +36,21 @@ def print_runs(runs: Iterable["RunInfo"], as_json: bool) -> None:
         as_json,
         "No runs.",
     )
+
+
+def print_steps(steps: Iterable["Step"], as_json: bool, *, with_runs: bool = False) -> None:
+    from tickwheel.model.runs import deciding_runs
+
+    def states(step: "Step") -> str:
+        counts = Counter(run.state for run in deciding_runs(step.runs))
+        return ", ".join(f"{count} {state}" if counts.total() > 1 else state for state, count in counts.items())
+
+    of_runs: dict[str, Callable[[Step], object]] = {
+        "STATE": states,
+        "RUNS": lambda step: one_line(", ".join(str(run.id) for run in step.runs), 40),
+    }
+    columns = {"JOB": lambda step: f"{step.app}/{step.job}", **(of_runs if with_runs else {})}
+    print_table(steps, {**columns, "AFTER": lambda step: step.parents}, as_json, "No steps.")
 
 
 def detail(run: "RunInfo") -> str:
@@ -113,3 +131,65 @@ def kill(run: RunId, as_json: Json = False) -> None:
     print_runs(reached, as_json)
     if others := [str(other.id) for other in reached if other.id != run]:
         note(f"An XXL executor ends all of a job's runs at once, so the kill also reached {', '.join(others)}.")
+
+
+@commands.command()
+def fire(run: RunId, as_json: Json = False) -> None:
+    """List every shard and attempt of a run's fire."""
+    print_runs(connect().fire(run), as_json)
+
+
+@commands.command()
+def rerun(run: RunId, as_json: Json = False) -> None:
+    """Make one more attempt at this run's shard alone, with the same due time."""
+    print_runs(connect().rerun(run), as_json)
+
+
+@commands.command()
+def resume(run: RunId, as_json: Json = False) -> None:
+    """Run again what failed in a run's workflow. The steps after it follow."""
+    print_runs(connect().resume_workflow(run), as_json)
+
+
+@commands.command()
+def backfill(run: RunId, as_json: Json = False) -> None:
+    """Run the due times that a missed record stands for."""
+    fires = connect().backfill_missed(run)
+    report({"fires": fires}, f"Backfilling {fires} due time(s).", as_json)
+
+
+@commands.command()
+def workflow(run: RunId, as_json: Json = False) -> None:
+    """Show how far a run's workflow has come."""
+    print_steps(connect().workflow_of_run(run), as_json, with_runs=True)
+
+
+@commands.command()
+def totals(
+    app: Annotated[str | None, typer.Argument(metavar="[APP]", show_default=False)] = None,
+    by: Annotated[str, typer.Option(help="hour or day.")] = "day",
+    start: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Default: 30 days or 24 hours.")] = None,
+    end: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Default: now.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Count the runs that ended on each day or in each hour, in the cluster's zone. These outlive the runs."""
+    from tickwheel.model.runs import OPEN, State
+
+    client, by = connect(), by.lower()
+    zone = client.cluster().zone
+    first = parse_time(start, zone) if start else None
+    last = parse_time(end, zone, end_of_day=True) if end else None
+
+    def count_of(state: State) -> Callable[["Total"], int]:
+        return lambda total: total.counts.get(state, 0)
+
+    print_table(
+        client.totals(app, by=by, start=first, end=last),
+        {
+            by.upper(): lambda total: total.start.date() if by == "day" else instant(total.start),
+            **{state.upper(): count_of(state) for state in State if state not in OPEN},
+            "OVER_1S_LATE": lambda total: total.late,
+        },
+        as_json,
+        "No totals.",
+    )

@@ -7,6 +7,7 @@ import typer
 
 from tickwheel.cli.options import group
 from tickwheel.cli.output import say
+from tickwheel.logs import LogFormat
 
 DEFAULT_DB = "sqlite:///tickwheel.db"
 
@@ -37,11 +38,18 @@ def server(
         bool,
         typer.Option("--no-migrate", envvar="TICKWHEEL_NO_MIGRATE", help="Never create or upgrade the tables."),
     ] = False,
+    name: Annotated[
+        str | None,
+        typer.Option(envvar="TICKWHEEL_NAME", help="The cluster's name, such as Production. It is kept once given."),
+    ] = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(envvar="TICKWHEEL_LOG_FORMAT", case_sensitive=False, help="Of the log on stderr.")
+    ] = "text",
 ) -> None:
     """Run a node of the scheduler.
 
-    The administrator's token is read from TICKWHEEL_ADMIN_TOKEN. Without it, the first start makes one and shows it
-    once.
+    The administrator's token is read from TICKWHEEL_ADMIN_TOKEN, and the password of the user admin from
+    TICKWHEEL_ADMIN_PASSWORD. Without them, the first start makes them up and shows them once.
     """
     from tickwheel.server import Settings, serve
 
@@ -57,7 +65,9 @@ def server(
             migrate=not no_migrate,
             admin_token=token,
             admin_password=password,
-        )
+            name=name,
+        ),
+        log_format,
     )
 
 

@@ -142,7 +142,7 @@ def _base_url(text: str) -> str:
 def segment(name: str) -> str:
     # A name such as `..` would change which resource the path means, however it is quoted.
     if not NAME.fullmatch(name):
-        raise Invalid(f"{excerpt(name)} is not the name of an app or a job")
+        raise Invalid(f"{excerpt(name)} is not a name; use letters, digits and . _ - : @")
     return quote(name, safe="")
 
 

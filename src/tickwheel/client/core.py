@@ -3,31 +3,47 @@
 import json
 import uuid
 from collections.abc import Iterable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from types import NoneType
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from tickwheel.client.connection import HEADER_VALUE, Connection, app_path, job_path
+from tickwheel.client.connection import HEADER_VALUE, Connection, app_path, job_path, segment
 from tickwheel.errors import Invalid, Unavailable
 from tickwheel.model.apps import AppInfo, ExecutorInfo, NodeInfo
+from tickwheel.model.calendars import CalendarDay, CalendarInfo
+from tickwheel.model.cluster import ClusterInfo
 from tickwheel.model.documents import (
     MAX_PAGE,
     Applied,
+    Backfill,
+    Backfilling,
     Document,
+    Drain,
+    Hold,
     NewToken,
     Page,
     Preview,
+    Rotation,
     Runs,
+    Step,
     Times,
     Trigger,
     validate,
 )
 from tickwheel.model.jobs import JobBody, JobInfo, JobVersion
+from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import LogPage, RunInfo
+from tickwheel.model.totals import Total
+from tickwheel.model.users import AuditEntry, TokenInfo, UserBody, UserInfo
 from tickwheel.model.values import excerpt
+from tickwheel.model.why import Explanation
+
+T = TypeVar("T")
+
+_BODY = TypeAdapter(JobBody)
 
 
 class Client(Connection):
@@ -58,27 +74,69 @@ class Client(Connection):
     def delete_app(self, app: str) -> None:
         self.request(NoneType, "DELETE", app_path(app))
 
-    def new_token(self, app: str) -> str:
-        """Replace the app's token. The new one cannot be read again."""
-        return self.request(NewToken, "POST", f"{app_path(app)}/token").token
+    def new_token(self, app: str, *, overlap: timedelta | str = timedelta(0)) -> str:
+        """Replace the app's token, which goes on working for `overlap`. The new one cannot be read again."""
+        return self.request(NewToken, "POST", f"{app_path(app)}/token", body=_body(Rotation, overlap=overlap)).token
+
+    def hold(self, app: str, start: datetime | None = None) -> AppInfo:
+        """From `start` on, or from now, the app fires nothing."""
+        return self.request(AppInfo, "POST", f"{app_path(app)}/hold", body=_body(Hold, start=start))
+
+    def start(self, app: str, start: datetime | None = None) -> AppInfo:
+        """Fire a held app's due times from `start` on, or from now."""
+        return self.request(AppInfo, "POST", f"{app_path(app)}/start", body=_body(Hold, start=start))
+
+    def drain(self, app: str, executor: str, *, drained: bool = True) -> None:
+        """Take an executor out of routing, or put it back."""
+        self.request(NoneType, "POST", f"{app_path(app)}/drain", body=_body(Drain, executor=executor, drained=drained))
+
+    def refusals(self) -> Iterator[Refusal]:
+        """XXL executors that were not let in lately."""
+        return self.items(Page[Refusal], "/refusals")
+
+    def calendars(self) -> Iterator[CalendarInfo]:
+        return self.items(Page[CalendarInfo], "/calendars")
+
+    def calendar_days(self, calendar: str, year: int) -> Iterator[CalendarDay]:
+        return self.items(Page[CalendarDay], f"/calendars/{segment(calendar)}/days", year=year)
+
+    def delete_calendar(self, calendar: str) -> None:
+        self.request(NoneType, "DELETE", f"/calendars/{segment(calendar)}")
 
     def executors(self, app: str | None = None) -> Iterator[ExecutorInfo]:
         return self.items(Page[ExecutorInfo], "/executors", app=app)
+
+    def cluster(self) -> ClusterInfo:
+        return self.request(ClusterInfo, "GET", "/cluster")
 
     def nodes(self) -> Iterator[NodeInfo]:
         return self.items(Page[NodeInfo], "/nodes")
 
     def jobs(
-        self, app: str | None = None, job: str | None = None, *, state: str | None = None, limit: int | None = None
+        self,
+        app: str | None = None,
+        job: str | None = None,
+        *,
+        state: str | None = None,
+        search: str | None = None,
+        limit: int | None = None,
     ) -> Iterator[JobInfo]:
-        return islice(self.items(Page[JobInfo], "/jobs", app=app, job=job, state=state, limit=_page(limit)), limit)
+        """`search` looks in the name, handler, description, owner and tags."""
+        found = self.items(Page[JobInfo], "/jobs", app=app, job=job, state=state, search=search, limit=_page(limit))
+        return islice(found, limit)
 
     def job(self, app: str, job: str) -> JobInfo:
         return self.request(JobInfo, "GET", job_path(app, job))
 
-    def put_job(self, app: str, job: str, body: JobBody) -> JobInfo:
-        """Create the job, or replace its whole definition."""
-        return self.request(JobInfo, "PUT", job_path(app, job), body=body)
+    def put_job(self, app: str, job: str, body: JobBody, *, version: int | None = None) -> JobInfo:
+        """Create the job, or replace its whole definition: with `version`, only if it is still at that one."""
+        return self.request(
+            JobInfo,
+            "PUT",
+            job_path(app, job),
+            {"version": version},
+            _BODY.dump_python(body, mode="json", exclude_defaults=True),
+        )
 
     def delete_job(self, app: str, job: str) -> None:
         self.request(NoneType, "DELETE", job_path(app, job))
@@ -90,15 +148,43 @@ class Client(Connection):
         return self.request(JobInfo, "POST", f"{job_path(app, job)}/resume")
 
     def trigger(
-        self, app: str, job: str, params: str | None = None, *, idempotency_key: str | None = None
+        self,
+        app: str,
+        job: str,
+        params: str | None = None,
+        *,
+        executor: str | None = None,
+        idempotency_key: str | None = None,
     ) -> list[RunInfo]:
         """Fire the job now. Calls with the same key make one fire."""
         key = idempotency_key or uuid.uuid4().hex
         if not HEADER_VALUE.fullmatch(key):
             raise Invalid(f"the idempotency key {excerpt(key)} must be ASCII characters without spaces")
-        body = validate(TypeAdapter(Trigger), {"params": params})
+        body = _body(Trigger, params=params, executor=executor)
         path = f"{job_path(app, job)}/trigger"
         return self.request(Runs, "POST", path, body=body, headers={"Idempotency-Key": key}, repeatable=True).runs
+
+    def backfill(
+        self,
+        app: str,
+        job: str,
+        start: datetime,
+        end: datetime,
+        *,
+        pace: timedelta | str = timedelta(seconds=1),
+        params: str | None = None,
+    ) -> int:
+        """Run the job's due times from `start` to `end`, one after another. Returns how many there are."""
+        body = _body(Backfill, start=start, end=end, pace=pace, params=params)
+        return self.request(Backfilling, "POST", f"{job_path(app, job)}/backfill", body=body).fires
+
+    def why(self, app: str, job: str, at: datetime | None = None) -> Explanation:
+        """Why the job did or did not run at that time, or lately."""
+        return self.request(Explanation, "GET", f"{job_path(app, job)}/why", {"at": at})
+
+    def workflow(self, app: str, job: str) -> list[Step]:
+        """The jobs that are linked to this one, parents first."""
+        return list(self.items(Page[Step], f"{job_path(app, job)}/workflow"))
 
     def versions(self, app: str, job: str) -> Iterator[JobVersion]:
         return self.items(Page[JobVersion], f"{job_path(app, job)}/versions")
@@ -129,9 +215,58 @@ class Client(Connection):
         """Every shard and attempt of this run's fire. The fire is over when none of them is open."""
         return self.request(Runs, "GET", f"/runs/{run_id:d}/fire").runs
 
+    def rerun(self, run_id: int) -> list[RunInfo]:
+        """One more attempt at this run's shard alone."""
+        return self.request(Runs, "POST", f"/runs/{run_id:d}/rerun").runs
+
+    def resume_workflow(self, run_id: int) -> list[RunInfo]:
+        """Run again what failed in this run's workflow. The steps after it follow."""
+        return self.request(Runs, "POST", f"/runs/{run_id:d}/resume").runs
+
+    def backfill_missed(self, run_id: int) -> int:
+        """Run the due times that a `missed` record stands for. Returns how many there are."""
+        return self.request(Backfilling, "POST", f"/runs/{run_id:d}/backfill").fires
+
+    def workflow_of_run(self, run_id: int) -> list[Step]:
+        return list(self.items(Page[Step], f"/runs/{run_id:d}/workflow"))
+
+    def totals(
+        self, app: str | None = None, *, by: str = "hour", start: datetime | None = None, end: datetime | None = None
+    ) -> list[Total]:
+        """What ended in each hour or day, oldest first."""
+        return list(self.items(Page[Total], "/totals", app=app, by=by, start=start, end=end))
+
+    def users(self) -> Iterator[UserInfo]:
+        return self.items(Page[UserInfo], "/users")
+
+    def put_user(self, name: str, body: UserBody) -> UserInfo:
+        """Create the user, or replace its rights."""
+        return self.request(UserInfo, "PUT", f"/users/{segment(name)}", body=body)
+
+    def delete_user(self, name: str) -> None:
+        self.request(NoneType, "DELETE", f"/users/{segment(name)}")
+
+    def tokens(self) -> Iterator[TokenInfo]:
+        """Sessions and personal tokens: one's own, or for an administrator everybody's."""
+        return self.items(Page[TokenInfo], "/tokens")
+
+    def revoke_token(self, token_id: str) -> None:
+        self.request(NoneType, "DELETE", f"/tokens/{segment(token_id)}")
+
+    def audit(
+        self, app: str | None = None, *, target: str | None = None, actor: str | None = None, limit: int | None = None
+    ) -> Iterator[AuditEntry]:
+        """Newest first. A job's `target` is `app/job`."""
+        found = self.items(Page[AuditEntry], "/audit", app=app, target=target, actor=actor, limit=_page(limit))
+        return islice(found, limit)
+
     def preview(self, preview: Preview) -> list[datetime]:
         return self.request(Times, "POST", "/schedules/preview", body=preview, repeatable=True).times
 
 
 def _page(limit: int | None) -> int:
     return min(limit or MAX_PAGE, MAX_PAGE)
+
+
+def _body(kind: type[T], **fields: object) -> T:
+    return validate(TypeAdapter(kind), fields)

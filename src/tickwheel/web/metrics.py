@@ -1,14 +1,17 @@
 """This node's figures for Prometheus. There is no label for each job, since there may be a million."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
 from tickwheel.engine.core import Engine
 from tickwheel.engine.stats import LATENESS_BUCKETS_MS
+from tickwheel.model.runs import OPEN, Reason, State
+from tickwheel.service.core import Services
+from tickwheel.store import cluster, evidence
 
 
 class EngineCollector(Collector):
@@ -24,20 +27,57 @@ class EngineCollector(Collector):
             buckets=list(zip(bounds, accumulate(stats.lateness), strict=True)),
             sum_value=stats.lateness_sum_ms / 1000,
         )
-        ended = CounterMetricFamily("tickwheel_runs", "Runs that have ended.", labels=["app", "state"])
-        for labels, count in stats.ended.items():
-            ended.add_metric(labels, count)
-        yield ended
-        runs = GaugeMetricFamily("tickwheel_open_runs", "Runs that are planned, waiting or running.", labels=["app"])
-        executors = GaugeMetricFamily("tickwheel_executors", "Executors that can be sent runs.", labels=["app"])
-        for app in self.engine.apps.values():
-            runs.add_metric([app.name], len(app.runs))
-            executors.add_metric([app.name], sum(peer.usable for peer in app.peers.values()))
-        yield runs
-        yield executors
         yield SummaryMetricFamily(
             "tickwheel_commit_seconds", "The engine's group commits.", stats.commits, stats.commit_seconds
         )
+        yield from self._of_apps()
+
+    def _of_apps(self) -> Iterator[Metric]:
+        """Read from the sizes of the engine's own collections: a walk over the runs would make some late."""
+        apps, counted = self.engine.apps.values(), self.engine.stats.ended
+        ended = CounterMetricFamily("tickwheel_runs", "Runs that have ended.", labels=["app", "state"])
+        # From zero, because Prometheus sees no increase in a series that begins with its first failure.
+        for labels in sorted({(app.name, state) for app in apps for state in set(State) - OPEN} | counted.keys()):
+            ended.add_metric(labels, counted[labels])
+        yield ended
+        runs = GaugeMetricFamily("tickwheel_open_runs", "Runs that are planned, waiting or running.", labels=["app"])
+        running = GaugeMetricFamily("tickwheel_running_runs", "Runs that are with an executor.", labels=["app"])
+        backlog = GaugeMetricFamily("tickwheel_backlog_runs", "Runs that should start.", labels=["app", "reason"])
+        executors = GaugeMetricFamily("tickwheel_executors", "Executors that can be sent runs.", labels=["app"])
+        for app in apps:
+            peers = app.peers.values()
+            runs.add_metric([app.name], len(app.runs))
+            running.add_metric([app.name], sum(len(peer.sent) for peer in peers))
+            backlog.add_metric([app.name, Reason.NO_EXECUTOR], len(app.unplaced))
+            backlog.add_metric([app.name, Reason.APP_LIMIT], len(app.throttled))
+            in_lanes = sum(len(lane) for peer in peers for lane in peer.lanes.values())
+            backlog.add_metric([app.name, Reason.NO_CAPACITY], in_lanes)
+            executors.add_metric([app.name], sum(peer.usable for peer in peers))
+        yield from (runs, running, backlog, executors)
+
+
+class _Collected(Collector):
+    def __init__(self, *metrics: Metric) -> None:
+        self.metrics = metrics
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+
+async def scrape(services: Services) -> bytes:
+    engine = services.engine
+    async with engine.db.read() as tx:
+        nodes, incidents = len(await cluster.nodes(tx)), await evidence.open_incident_count(tx)
+    registry = registry_for(engine)
+    registry.register(
+        _Collected(
+            GaugeMetricFamily("tickwheel_nodes", "Nodes in the cluster.", nodes),
+            GaugeMetricFamily("tickwheel_open_incidents", "Incidents that are open in the cluster.", incidents),
+            GaugeMetricFamily("tickwheel_ready", "1 while its heartbeats are committed.", engine.lease.is_fresh()),
+            CounterMetricFamily("tickwheel_removed_runs", "By retention.", services.retention.removed_runs),
+        )
+    )
+    return generate_latest(registry)
 
 
 def registry_for(engine: Engine) -> CollectorRegistry:

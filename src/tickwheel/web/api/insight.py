@@ -1,11 +1,13 @@
-"""Explanations and totals."""
+"""Explanations, totals, and the cluster's name and zone."""
 
 from fastapi import APIRouter
 
+from tickwheel.model.cluster import ClusterInfo
 from tickwheel.model.documents import Page
 from tickwheel.model.fields import Instant
 from tickwheel.model.totals import Period, Total
 from tickwheel.model.why import Explanation
+from tickwheel.service.about import about_cluster
 from tickwheel.web.api.common import JOB, Do, Who
 
 router = APIRouter()
@@ -28,3 +30,8 @@ async def list_totals(
 ) -> Page[Total]:
     """How many runs ended in each hour or day, also of those that are no longer kept."""
     return Page(await do.totals.over(who, by=by, app=app, start=start, end=end))
+
+
+@router.get("/cluster", tags=["cluster"])
+async def get_cluster(do: Do, who: Who) -> ClusterInfo:
+    return await about_cluster(do.context)
