@@ -58,3 +58,28 @@ async def test_strangers_can_neither_fill_the_table_nor_keep_the_database_busy(w
     assert (await refused(world))[0]["app"] == f"app-1-{REFUSALS_A_PERIOD - 1}"
     stranger.app = "x" * 10_000
     assert "at most 8192 bytes" in (await stranger.register())["msg"]
+
+
+async def test_an_app_without_a_token_takes_anybody_and_gives_away_no_token(sqlite_world):
+    world = sqlite_world
+    await world.app("open", xxl_without_token=True)  # it still has the xxl_token that it shares with shop
+    executor = await world.xxl("open", register=False, auto=False)
+    assert (await executor.register(token=""))["code"] == 200
+    await world.job(app="open")
+    run_id = await world.trigger(app="open")
+    await executor.callback(run_id, token="")
+    await world.call("GET", f"runs/{run_id}/log")
+    assert await world.outcome(run_id) == ("succeeded", None)
+    assert [headers.get("XXL-JOB-ACCESS-TOKEN") for _, _, headers in executor.calls] == [None, None]
+
+
+async def test_an_app_without_a_token_opens_no_other(sqlite_world):
+    world = sqlite_world
+    await world.app("open", xxl_without_token=True)
+    executor = await world.xxl(auto=False)
+    await world.job()
+    run_id = await world.trigger()
+    for token in ("", "wrong"):
+        assert (await executor.register(token=token))["msg"] == WRONG_TOKEN
+        assert (await executor.callback(run_id, token=token))["msg"] == WRONG_TOKEN  # so it keeps the result
+    assert await world.outcome(run_id) == ("running", None)

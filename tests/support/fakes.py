@@ -107,11 +107,13 @@ class FakeXxl:
         self.silent = False
         self.refusal = None
         self.log_page = lambda body: None
+        self.answers = {}
+        """For a call's name, an async function of the request that gives a reply or a response, or None to go on."""
         self._runner = None
 
     async def start(self):
         app = web.Application()
-        app.router.add_post("/{name}", self._handle)
+        app.router.add_post("/{prefix:(?:[^/]+/)*}{name:[^/]*}", self._handle)
         self._runner = web.AppRunner(app, shutdown_timeout=0.01, handler_cancellation=True)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
@@ -122,7 +124,10 @@ class FakeXxl:
             await runner.cleanup()
 
     async def _handle(self, request):
-        name, body = request.match_info["name"], await request.json()
+        name = request.match_info["name"]
+        if name in self.answers and (answer := await self.answers[name](request)) is not None:
+            return answer if isinstance(answer, web.Response) else web.Response(text=json.dumps(answer))
+        body = await request.json()
         self.calls.append((name, body, request.headers))
         if name == self.run_path and self.refusal is None:
             self.got.append(body)

@@ -23,6 +23,7 @@ def speaks_rpc(address: str) -> bool:
 
 def request(name: str, body: dict[str, Any], token: str | None) -> bytes:
     fields = {key: Long(value) if key in _LONGS else value for key, value in body.items()}
+    arguments: list[object]
     if name == "run":
         types, arguments = [_RUN], [Instance(_RUN, fields)]
     else:

@@ -22,6 +22,7 @@ MAX_REGISTRATION_BYTES = 8192
 
 # Some executors append the path to their configured address as it is, which doubles slashes.
 _PATH = re.compile(r"(?:/+xxl-job-admin)?/+api/+(callback|registry|registryRemove)/*")
+_UNESCAPED_ITEM = re.compile(r'\{"logId":([0-9]+),"logDateTim":[0-9]+,"executeResult":\{"code":(-?[0-9]+),"msg":')
 
 
 def _envelope(code: int, message: str | None) -> Response:
@@ -57,7 +58,7 @@ class XxlAdmin:
         if call == "callback":
             if not await self.services.access.xxl_apps(token):
                 raise Unauthorized(WRONG_TOKEN)
-            body = _parse(await request.body())
+            body = _callback(await request.body())
             items = body.get("callbackList") if isinstance(body, dict) else body
             if not isinstance(items, list):
                 raise Invalid("a callback is a list of results")
@@ -87,6 +88,22 @@ def _parse(body: bytes) -> Any:
         return json.loads(body.decode(errors="replace"), strict=False)
     except (ValueError, RecursionError) as error:
         raise Invalid(f"the body is not JSON: {error}") from None
+
+
+def _callback(body: bytes) -> Any:
+    """xxl-job-core 2.1 escapes no quote or backslash in a message, so its items are found by their fixed beginning."""
+    try:
+        return _parse(body)
+    except Invalid:
+        start, *parts = _UNESCAPED_ITEM.split(body.decode(errors="replace"))
+        if start != "[" or not parts:
+            raise
+    items = []
+    for run_id, code, rest in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        text = rest.rpartition(',"content":')[0][1:-1] if rest.startswith('"') else ""
+        message = text.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t")
+        items.append({"logId": run_id, "handleCode": code, "handleMsg": message})
+    return items
 
 
 def _result(item: Any) -> Result | None:
