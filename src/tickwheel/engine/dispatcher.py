@@ -35,6 +35,7 @@ MAX_RETRY_DELAY_MS = 3_600_000
 STOP_SECONDS = 15
 """How long an executor has to confirm that it stopped a run."""
 SHARD_PATIENCE_MARGIN_MS = 1500
+_WORTH_AN_ALERT = (Reason.CALENDAR_UNKNOWN, Reason.QUEUE_FULL)
 
 
 class Dispatcher:
@@ -269,7 +270,7 @@ class Dispatcher:
         self.stats.ended[job.app.name, state] += 1
         if state in RETRIED and run.attempt <= job.plan.spec.retries and not stopped and not job.stops(fire):
             self._retry(run, now)
-        elif (state in RETRIED or state is State.MISSED or reason is Reason.CALENDAR_UNKNOWN) and not job.deleted:
+        elif (state in RETRIED or state is State.MISSED or reason in _WORTH_AN_ALERT) and not job.deleted:
             job.app.changes.failed.append(run)
         self._close(run)
 

@@ -81,7 +81,8 @@ def describe(problems: Iterable[Mapping[str, Any]], known_fields: Iterable[str] 
         if problem["type"] == "value_error":
             text = str(problem["ctx"]["error"])
         elif problem["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
-            nearest = difflib.get_close_matches(str(problem["loc"][-1]).lower(), known_fields, n=1)
+            typed = str(problem["loc"][-1])  # which may be a field somewhere else
+            nearest = difflib.get_close_matches(typed.lower(), [name for name in known_fields if name != typed], n=1)
             text = "unknown field" + (f"; did you mean {nearest[0]!r}?" if nearest else "")
         elif problem["type"] == "missing":
             text = "this field is required"

@@ -10,11 +10,12 @@ from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.documents import Change
 from tickwheel.model.jobs import SPEC, JobBody, JobSpec, Source, dump_spec, load_spec
 from tickwheel.model.values import from_ms
-from tickwheel.service import graph
+from tickwheel.service import alert_rules, graph
 from tickwheel.service.audit import Values, entry
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context, Request
-from tickwheel.store import cluster, definitions, people
+from tickwheel.store import alerts, cluster, definitions, people
+from tickwheel.store.channels import Channel
 from tickwheel.store.database import Tx, chunks
 from tickwheel.store.definitions import AppRow, Edge, JobRow, TokenRow
 from tickwheel.store.inbox import ITEMS_A_NOTE, AppChanged, JobsChanged
@@ -40,6 +41,7 @@ class Edit:
     tokens: list[tuple[TokenRow, int]] = field(default_factory=list)
     """Each with how long the app's earlier token still works."""
     calendars: dict[str, str | None] = field(default_factory=dict)
+    channels: dict[str, Channel] = field(default_factory=dict)
     jobs: list[tuple[JobRow | None, JobRow]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     audit: list[AuditRow] = field(default_factory=list)
@@ -186,6 +188,7 @@ async def _store_jobs(tx: Tx, edit: Edit, app_ids: dict[int, int]) -> list[tuple
     await definitions.save_jobs(tx, new=[], changed=changed, replaced=replaced)
     for part in chunks(fresh, 10_000):
         await definitions.save_jobs(tx, new=part, changed=[], replaced=[])
+    await alerts.follow_jobs(tx, (old for old, _ in edit.jobs), (*changed, *fresh), edit.now)
     affected = [(job.app_id, job.id) for job in (*changed, *fresh)]
 
     had = [old for old, _ in edit.jobs if old is not None and graph.has_parents(old)]
@@ -222,6 +225,8 @@ async def _check_references(tx: Tx, edit: Edit) -> None:
                     f"calendar {name}: the holidays of {year} are not known yet, and its jobs are skipped in that year;"
                     " upgrade the holidays package, or list the dates and add the year to known_years"
                 )
+    apps, jobs = (*edit.new_apps, *edit.changed_apps), (new for _, new in edit.jobs)
+    edit.warnings += await alert_rules.check(tx, apps, jobs, edit.channels)
     if any(new.tombstone or graph.has_parents(new) for _, new in edit.jobs):
         app_ids = {app.name: app.id for app in (*await definitions.apps(tx), *edit.new_apps)}
         edit.warnings += await graph.check(tx, edit.caller, edit.jobs, app_ids)

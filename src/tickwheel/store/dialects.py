@@ -55,6 +55,13 @@ class Dialect(ABC):
     async def lock_schema(self, conn: AsyncConnection) -> None:  # noqa: B027
         """Keep other nodes from migrating until this connection closes."""
 
+    async def continue_ids(self, conn: AsyncConnection, table: Table) -> None:  # noqa: B027
+        """After rows came in with their own ids, make the table's next id follow them."""
+
+    async def unsafe_settings(self, conn: AsyncConnection) -> list[str]:
+        """Settings of the server under which a commit may not last."""
+        return []
+
     def is_deadlock(self, error: BaseException) -> bool:
         return False
 
@@ -206,6 +213,13 @@ class Postgres(Dialect):
     async def lock_schema(self, conn: AsyncConnection) -> None:
         await conn.execute(text("SELECT pg_advisory_xact_lock(hashtext('tickwheel schema'))"))
 
+    async def continue_ids(self, conn: AsyncConnection, table: Table) -> None:
+        await conn.execute(text(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}"))
+
+    async def unsafe_settings(self, conn: AsyncConnection) -> list[str]:
+        names = ("fsync", "synchronous_commit")
+        return [f"{name} is off" for name in names if await conn.scalar(select(func.current_setting(name))) == "off"]
+
     def is_deadlock(self, error: BaseException) -> bool:
         return getattr(error, "sqlstate", None) in ("40001", "40P01")
 
@@ -263,6 +277,10 @@ class Mysql(Dialect):
 
     async def lock_schema(self, conn: AsyncConnection) -> None:
         await conn.execute(text("SELECT GET_LOCK(CONCAT('tickwheel ', LEFT(DATABASE(), 50)), 86400)"))
+
+    async def unsafe_settings(self, conn: AsyncConnection) -> list[str]:
+        flush = await conn.scalar(text("SELECT @@innodb_flush_log_at_trx_commit"))
+        return [f"innodb_flush_log_at_trx_commit is {flush} and not 1"] if flush in (0, 2) else []
 
     def is_deadlock(self, error: BaseException) -> bool:
         return error.args[:1] == (1213,)

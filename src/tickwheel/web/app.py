@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response, WebSocket, WebSocketDisconnect
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 
@@ -22,13 +22,12 @@ from tickwheel.service.core import Services
 from tickwheel.web import api, console, xxl_manage
 from tickwheel.web.api.common import BODY_TYPES, Who
 from tickwheel.web.edges import AnswerWhenStopping, LimitBodies
-from tickwheel.web.metrics import registry_for
+from tickwheel.web.metrics import scrape
 from tickwheel.web.xxl import XxlAdmin
 
 
 def create_app(services: Services, links: Links) -> ASGIApp:
     engine = services.engine
-    registry = registry_for(engine)
     door = NativeDoor(services, links.http)
     app = FastAPI(title="Tickwheel", version=version("tickwheel"), openapi_url=None)
     app.state.services = services
@@ -64,7 +63,7 @@ def create_app(services: Services, links: Links) -> ASGIApp:
     @app.get("/metrics", tags=["cluster"], response_class=Response)
     async def metrics(who: Who) -> Response:
         who.need_admin("read the metrics")
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+        return Response(await scrape(services), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/openapi.json", include_in_schema=False)
     async def openapi() -> Response:
