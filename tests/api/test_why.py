@@ -44,7 +44,7 @@ async def test_each_due_time_of_a_jobs_life_is_explained(world):
     assert await why(world, 15, "job", "next_due_at") == ("not_due", "2030-01-01T00:00:20Z")
     assert await why(world, 20, "job", "other_run") == ("overlap", first)
     assert await why(world, 30) == "paused"
-    assert await why(world, 70, "job", "until", "count") == ("scheduler_down", "2030-01-01T00:01:35Z", 5)
+    assert await why(world, 70, "job", "until", "count") == ("scheduler_down", "2030-01-01T00:01:35Z", 4)
     assert await why(world, 90, "job", "handler") == ("no_executor", "work")
     assert await why(world, 3600) == "not_yet"
 

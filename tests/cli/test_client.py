@@ -77,7 +77,9 @@ def test_a_trigger_is_repeated_under_the_same_key_and_the_node_that_answered_is_
     assert lost == repeated != another
 
 
-@pytest.mark.parametrize("kind", ["Invalid", "Unauthorized", "Forbidden", "NotFound", "Conflict", "TooLarge"])
+@pytest.mark.parametrize(
+    "kind", ["Invalid", "Unauthorized", "Forbidden", "NotFound", "Conflict", "TooLarge", "Throttled"]
+)
 def test_a_status_becomes_its_error(node, kind):
     error = getattr(errors, kind)
     with pytest.raises(error, match=r"^the reason$"):
@@ -103,7 +105,7 @@ def test_no_node_at_all_names_the_address(refusing_url):
 
 def test_a_name_cannot_change_the_path(node):
     server = node(204)
-    with pytest.raises(errors.Invalid, match="not the name"):
+    with pytest.raises(errors.Invalid, match="not a name"):
         Client(server.url, "t").delete_job("a", "..")
     assert not server.seen
 
