@@ -7,6 +7,7 @@ from tests.api.test_why import instant, why
 from tickwheel.service import retention
 from tickwheel.store import cluster, inbox, tables
 from tickwheel.store.ledger import RunRow
+from tickwheel.store.retention import remove_runs
 
 DAY = 86_400
 
@@ -180,3 +181,13 @@ async def test_an_age_that_was_meant_as_days_is_refused(sqlite_world):
     body = {"handler": "work", "keep": {"age": 30}}
     answer = await sqlite_world.call("PUT", "apps/shop/jobs/job", body, expect=422)
     assert answer["detail"] == "keep.age: 30s is too short; the least is 10m, and days are written like 30d"
+
+
+async def test_a_fire_that_was_run_again_since_it_was_found_stays(world):
+    await world.job()
+    await history(world, "job", [(-2 * DAY, "failed"), (-DAY, "succeeded", "failed")])
+    found = [run["id"] for run in await world.runs()]
+    await world.call("POST", f"runs/{found[-1]}/rerun")
+    async with world.engine.db.write() as tx:
+        assert await remove_runs(tx, found, world.clock.ms) == 1
+    assert await kept(world) == [-DAY]

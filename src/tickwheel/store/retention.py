@@ -22,7 +22,7 @@ from sqlalchemy import (
     tuple_,
 )
 
-from tickwheel.model.jobs import Source
+from tickwheel.model.jobs import MAX_SHARDS, Source
 from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, Outcome, Rules
 from tickwheel.model.runs import OPEN, State, request_key
 from tickwheel.schedule.shapes import NEVER
@@ -118,7 +118,7 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
     )
     runs = tables.runs.alias()
     same_fire = (runs.c.job_id == fires.c.job_id, runs.c.due_at == fires.c.due_at, runs.c.job_id.in_(job_ids))
-    return select(runs.c.id, runs.c.job_id, runs.c.due_at).where(*same_fire)
+    return select(runs.c.id, runs.c.job_id, runs.c.due_at).where(*same_fire).limit(limit + 2 * MAX_SHARDS)
 
 
 async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, now: int, limit: int) -> Rows:
@@ -134,7 +134,8 @@ async def links(tx: Tx) -> Rows:
     """Child and parent of every edge."""
     edge = tables.edges.c
     is_parent = (_job.app_id == edge.parent_app_id, _job.name == edge.parent_name, _job.tombstone == 0)
-    return await tx.many(select(edge.child_id, _job.id).where(*is_parent))
+    parent = select(_job.id).where(*is_parent).scalar_subquery()  # as a join, SQLite would walk all the jobs
+    return [row for row in await tx.many(select(edge.child_id, parent.label("parent"))) if row[1] is not None]
 
 
 async def runs_due_at(tx: Tx, job_ids: Collection[int], due_times: Collection[int]) -> Rows:
@@ -150,8 +151,10 @@ async def remove_runs(tx: Tx, ids: list[int], now: int) -> int:
     """With their logs. A fire that has been run again since it was found stays."""
     other = tables.runs.alias().c
     is_recent = func.coalesce(other.finished_at, NEVER) >= now - SETTLE_MS
-    revived = exists().where(other.job_id == _run.job_id, other.due_at == _run.due_at, is_recent)
-    if spared := {row[0] for row in await tx.many(select(_run.id).where(_run.id.in_(ids), revived))}:
+    fires = select(_run.job_id, _run.due_at).where(_run.id.in_(ids)).distinct().subquery().c  # not once for each shard
+    revived = exists().where(other.job_id == fires.job_id, other.due_at == fires.due_at, is_recent)
+    for job_id, due_at in await tx.many(select(fires.job_id, fires.due_at).where(revived)):
+        spared = {row[0] for row in await runs_due_at(tx, [job_id], [due_at])}
         ids = [run_id for run_id in ids if run_id not in spared]
     await tx.execute(delete(tables.run_logs).where(tables.run_logs.c.run_id.in_(ids)))
     return (await tx.execute(delete(tables.runs).where(_run.id.in_(ids)))).rowcount

@@ -68,7 +68,9 @@ async def scrape(services: Services) -> bytes:
     engine = services.engine
     async with engine.db.read() as tx:
         nodes, incidents = len(await cluster.nodes(tx)), await evidence.open_incident_count(tx)
-    registry = registry_for(engine)
+    registry = CollectorRegistry()
+    registry.register(EngineCollector(engine))
+    ProcessCollector(registry=registry)
     registry.register(
         _Collected(
             GaugeMetricFamily("tickwheel_nodes", "Nodes in the cluster.", nodes),
@@ -78,10 +80,3 @@ async def scrape(services: Services) -> bytes:
         )
     )
     return generate_latest(registry)
-
-
-def registry_for(engine: Engine) -> CollectorRegistry:
-    registry = CollectorRegistry()
-    registry.register(EngineCollector(engine))
-    ProcessCollector(registry=registry)
-    return registry
