@@ -188,7 +188,7 @@ class Notes:
             self.lanes.finished(run, state, began, at, message)
 
     def _registration(self, app: App, note: Registration) -> None:
-        if note.present:
+        if note.present and (note.address in app.spec.addresses or not app.spec.xxl_only_listed):
             self.members.register(app, note.address, sends_app_name=note.sends_app_name)
         elif peer := app.peers.get(note.address):
             self.members.deregister(peer)

@@ -103,6 +103,8 @@ class Recorder:
         self.planner.plan_page(page)
         for app, count in late.items():
             self._apply_late(app, count, lost)
+        if mail.app_rows:
+            self.discard_ids()
         self.notes.apply(mail, self._start)
         return True
 

@@ -42,6 +42,8 @@ class AppSpec:
     description: Prose = ""
     addresses: Annotated[tuple[Address, ...], Field(max_length=5000)] = ()
     """XXL executors that do not register."""
+    xxl_only_listed: bool = False
+    """Registrations from other addresses are ignored, as in an XXL-JOB group whose addresses are entered by hand."""
     xxl_scripts: bool = False
     """Whether scripts may go to the app's XXL executors."""
     xxl_without_token: bool = False
@@ -65,6 +67,7 @@ class AppInfo:
     name: str
     description: str
     addresses: tuple[str, ...]
+    xxl_only_listed: bool
     xxl_scripts: bool
     xxl_without_token: bool
     max_concurrent: int | None

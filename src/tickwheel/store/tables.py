@@ -282,6 +282,18 @@ totals = table(
     required("late_count", BigInteger),  # started more than a second late
 )
 
+# Which job each XXL-JOB job became, and how the last import left it.
+imported = table(
+    "imported",
+    key("app_id", BigInteger),
+    key("old_id", BigInteger),
+    required("old_added_at", INSTANT),
+    required("job_id", BigInteger),
+    required("name", name(128)),
+    required("version", Integer),
+    required("paused", Boolean),
+)
+
 users = table(
     "users",
     key("id", ID),
