@@ -1,1 +1,1 @@
-"""Incidents and the delivery of news about them. The engine only leaves rows in `failures`, and waits for none of it."""
+"""Incidents, and the delivery of news about them. The engine only leaves rows in `failures`, and never waits."""

@@ -45,7 +45,7 @@ async def take_up(book: Book, failures: list[Failure]) -> None:
 
 
 def _matters(failure: Failure) -> bool:
-    """A pause or delete ends the interest in what was under way, but a paused job can still be started in other ways."""
+    """A pause or delete ends the interest in what was under way, but a paused job can still be triggered."""
     if failure.tombstone != 0:
         return False
     return failure.paused_at is None or (failure.fire_key != 0 and failure.failed_at >= failure.paused_at)

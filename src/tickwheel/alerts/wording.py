@@ -25,7 +25,7 @@ _ENDING = {
 }
 _ADVICE = {
     IncidentCause.NO_EXECUTOR: "Its jobs cannot run until an executor connects.",
-    IncidentCause.MISSED: "The scheduler was down or too late. `tickwheel runs list --state missed` shows what did not run.",
+    IncidentCause.MISSED: "The scheduler was down or too late. `tickwheel runs list --state missed` shows the runs.",
     IncidentCause.CALENDAR_UNKNOWN: "Its jobs are skipped in that year. Upgrade the holidays package, or list the dates"
     " and add the year to known_years.",
 }
