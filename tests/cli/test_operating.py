@@ -103,6 +103,7 @@ def test_a_failed_workflow_is_explained_and_resumed(tickwheel, node):
     run = tickwheel("jobs", "trigger", parent, "--wait", "--json", status=1)[0]["id"]
     assert "with the handler absent" in tickwheel("jobs", "why", parent).out
     wait_for(lambda: tickwheel("jobs", "why", child, "--json")["code"] == "parent_failed")
+    wait_for(lambda: parent in tickwheel("alerts", "list").out)
     tickwheel("jobs", "edit", parent, "--set", "handler=greet", "--set", "grace=")
     assert tickwheel("runs", "resume", run, "--json")[0]["attempt"] == 2
     wait_for(lambda: re.search("demo/publish +succeeded", tickwheel("runs", "workflow", run).out))

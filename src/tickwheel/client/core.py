@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from tickwheel.client.connection import HEADER_VALUE, Connection, app_path, job_path, segment
+from tickwheel.client.alerts import AlertCalls
+from tickwheel.client.connection import HEADER_VALUE, app_path, job_path, segment
 from tickwheel.errors import Invalid, Unavailable
 from tickwheel.model.apps import AppInfo, ExecutorInfo, NodeInfo
 from tickwheel.model.calendars import CalendarDay, CalendarInfo
@@ -46,7 +47,7 @@ T = TypeVar("T")
 _BODY = TypeAdapter(JobBody)
 
 
-class Client(Connection):
+class Client(AlertCalls):
     """Each method is one call of the API."""
 
     def ready(self) -> bool:
