@@ -1,0 +1,118 @@
+"""From a crontab to jobs that are shell scripts."""
+
+import re
+import shlex
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Invalid
+from tickwheel.model.documents import validate
+from tickwheel.model.jobs import JobEntry
+from tickwheel.model.values import excerpt
+from tickwheel.model.xxl_jobs import name_from
+from tickwheel.schedule import load_zone
+
+MAX_PROBLEMS = 20
+
+_SETTING = re.compile(r"""(['"]?)([A-Za-z_][A-Za-z0-9_]*)\1\s*=\s*(.*?)\s*""")
+_ENTRY = TypeAdapter(JobEntry)
+_WRAPPERS = {"cd", "test", "[", "command", "source", ".", "export"}
+_RUNNERS = re.compile(r"(ba|da|z)?sh|python[0-9.]*|php[0-9.]*|perl|ruby|node|env|nice|nohup|sudo|flock|timeout")
+
+
+@dataclass(slots=True)
+class Crontab:
+    jobs: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def read_crontab(text: str, title: str, app: str, zone: str, *, system: bool) -> Crontab:
+    """A `system` crontab has a user before each command. `title` is the file's name, for messages."""
+    found, problems = Crontab(), []
+    environment: dict[str, str] = {}
+    names: Counter[str] = Counter()
+    for number, raw in enumerate(re.split(r"\r\n|[\r\n]", text), 1):
+        line, place = raw.strip(), f"{title}:{number}"
+        if not line or line.startswith("#"):
+            continue
+        try:
+            if setting := _SETTING.fullmatch(line):
+                name, value = setting[2], re.sub(r"""^(['"])(.*)\1$""", r"\2", setting[3])
+                if name == "CRON_TZ":
+                    zone = load_zone(value).key
+                elif name not in ("MAILTO", "MAILFROM", "RANDOM_DELAY"):
+                    environment[name] = value
+                elif value:
+                    instead = "jitter" if name == "RANDOM_DELAY" else "alerts"
+                    found.notes.append(f"{place}: {name} is left out; give the jobs `{instead}` instead")
+                continue
+            schedule, user, command = _split(line, system)
+            if schedule.lower() == "@reboot":
+                found.notes.append(f"{place}: @reboot is left out, as it is no time; start it as a service: {command}")
+                continue
+            name = _name(command)
+            while names[name]:
+                names[name] += 1
+                name = f"{name}-{names[name]}"
+            names[name] = 1
+            script = {"language": "shell", "source": _script(command, environment)}
+            job = {"app": app, "name": name, "cron": schedule, "zone": zone, "overlap": "allow", "script": script}
+            validate(_ENTRY, job)
+            found.jobs.append(job)
+            if user:
+                found.notes.append(f"{place}: {name} ran as {user}, and will run as its executor's user")
+        except Invalid as error:
+            problems.append(f"{place}: {error}")
+            if len(problems) == MAX_PROBLEMS:
+                break
+    if not (problems or found.jobs or found.notes):
+        problems.append(f"{title} has no jobs")
+    if problems:
+        raise Invalid("\n".join(problems))
+    return found
+
+
+def _split(line: str, system: bool) -> tuple[str, str, str]:
+    """The schedule, the user and the command."""
+    times = 1 if line.startswith("@") else 5
+    *words, command = line.split(maxsplit=times + system)
+    if len(words) < times + system:
+        parts = "five time fields, a user and a command" if system else "five time fields and a command"
+        raise Invalid(f"{excerpt(line)} is neither NAME=value nor {parts}")
+    first = command.split()[0]
+    if re.fullmatch(r"[*?][0-9*/]*|[0-9][0-9,/-]*", first):
+        raise Invalid(f"the command would begin with {first!r}; a crontab has five time fields, with no seconds")
+    if not system and first in ("root", "www-data", "nobody"):
+        raise Invalid(f"{first!r} looks like a user, not a command; for /etc/crontab or /etc/cron.d add --system")
+    return " ".join(words[:times]), words[times] if system else "", command
+
+
+def _script(text: str, environment: dict[str, str]) -> str:
+    """As cron runs it: the first bare % ends the command and begins its input, where each further one ends a line."""
+    parts = [""]
+    for piece in re.findall(r"\\.|.", text):
+        if piece == "%":
+            parts.append("")
+        else:
+            parts[-1] += "%" if piece == r"\%" else piece
+    command, *input_lines = parts
+    if input_lines[-1:] == [""]:
+        input_lines.pop()
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
+    call = f"{shlex.quote(environment.get('SHELL') or '/bin/sh')} -c {shlex.quote(command.strip(' '))}"
+    feed = f"printf '%s\\n' {shlex.join(input_lines)} | " if input_lines else "exec "
+    return "\n".join([*lines, "cd", feed + call, ""])
+
+
+def _name(command: str) -> str:
+    """After the program or script that does the work."""
+    for step in re.split(r"&&|\|\||[;|]", re.split(r"(?<!\\)%", command)[0]):
+        words = [word.strip("(){}'\"") for word in re.split(r"[0-9]?[<>]", step)[0].split()]
+        programs = [word.rpartition("/")[2] for word in words if word and word[0] != "-" and "=" not in word]
+        if programs and programs[0] not in _WRAPPERS:
+            telling = [each for each in programs if not _RUNNERS.fullmatch(each) and not each.endswith(".lock")]
+            return name_from(*(re.sub(r"\.\w+$", "", each) for each in (*telling, *programs) if not each.isdigit()))
+    return name_from(command)

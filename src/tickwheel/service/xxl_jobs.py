@@ -1,0 +1,224 @@
+"""Jobs as XXL-JOB's management calls see them: by id, in its words, and with children instead of parents."""
+
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, replace
+
+import msgspec
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, Invalid, NotFound
+from tickwheel.model import xxl_jobs
+from tickwheel.model.documents import Trigger, validate
+from tickwheel.model.jobs import DependsMode, JobBody, JobSpec, Source, load_spec, parent_of
+from tickwheel.model.timing import timing_of
+from tickwheel.model.values import excerpt, from_ms
+from tickwheel.model.xxl_jobs import XxlJob
+from tickwheel.service.callers import Caller, Right
+from tickwheel.service.edits import Edit, Edits
+from tickwheel.service.fires import Fires
+from tickwheel.service.xxl_groups import find_group, group_filter
+from tickwheel.store import cluster, definitions, ledger, xxl_lists
+from tickwheel.store.database import Tx
+from tickwheel.store.definitions import AppRow, JobRow
+
+FIRST_FIRE_DELAY_MS = 5000
+"""XXL-JOB counts a fixed rate from this long after the job's start."""
+
+_TRIGGER = TypeAdapter(Trigger)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ListedJob:
+    row: JobRow
+    job: XxlJob
+    children: list[int]
+    started: bool
+    last_due_at: int
+    next_due_at: int
+
+
+async def _find(tx: Tx, caller: Caller, job_id: int) -> tuple[AppRow, JobRow]:
+    for job in await definitions.jobs_by_id(tx, [job_id]):
+        if not job.tombstone and caller.may(Right.VIEW, job.app_id):
+            return (await definitions.apps(tx, [job.app_id]))[0], job
+    raise NotFound(f"there is no job {job_id}")
+
+
+def _rate_from_now(spec: JobSpec, now: int) -> JobBody:
+    """A fixed rate's first fire is one whole period away, which callers rely on for a delay."""
+    assert spec.every is not None
+    return xxl_jobs.amended(spec, start_at=from_ms((now + FIRST_FIRE_DELAY_MS) // 1000 * 1000) + spec.every)
+
+
+class XxlJobs:
+    def __init__(self, edits: Edits, fires: Fires) -> None:
+        self.edits = edits
+        self.fires = fires
+        self.context = edits.context
+
+    def _next_due(self, spec: JobSpec, app: AppRow, row: JobRow | None) -> int | None:
+        title, calendar = (f"{app.name}/{row.name}", row.calendar_spec) if row else ("", None)
+        return timing_of(spec, title, self.context.engine.zone, calendar).next_run_after(self.context.now())
+
+    async def page(
+        self, caller: Caller, *, group: int, started: bool | None, texts: dict[str, str], offset: int, limit: int
+    ) -> tuple[list[ListedJob], int]:
+        """`texts` has what each of these fields of a job must contain."""
+        caller.need_person("use XXL-JOB's calls")
+        wanted = {name: text.casefold() for name, text in texts.items() if text}
+
+        def matches(stored: str) -> bool:
+            spec = msgspec.json.decode(stored)
+            return all(text in spec.get(name, "").casefold() for name, text in wanted.items())
+
+        now = self.context.now()
+        async with self.context.db.read() as tx:
+            found = await xxl_lists.jobs(tx, group_filter(caller, group), started, list(wanted.values()), now)
+            ids = [row[0] for row in found if not wanted or matches(row[1])]
+            shown = ids[offset : offset + limit]
+            rows = await definitions.jobs_by_id(tx, shown)
+            apps = {app.id: app for app in await definitions.apps(tx, {row.app_id for row in rows})}
+            children = await definitions.children_of(tx, shown)
+            last = await xxl_lists.last_due_times(tx, shown, now)
+        items = []
+        for row in sorted(rows, key=lambda row: -row.id):
+            spec, active = load_spec(row.spec), row.paused_at is None
+            due = self._next_due(spec, apps[row.app_id], row) if active else None
+            items.append(
+                ListedJob(
+                    row=row,
+                    job=xxl_jobs.to_xxl(spec),
+                    children=sorted(child for app, child in children.get(row.id, ()) if caller.may(Right.VIEW, app)),
+                    started=active and bool(due or spec.fixed_delay),
+                    last_due_at=last.get(row.id) or 0,
+                    next_due_at=due or 0,
+                )
+            )
+        return items, len(ids)
+
+    def _ready_to_start(self, spec: JobSpec, app: AppRow, row: JobRow | None) -> None:
+        if not spec.is_timed:
+            raise Invalid("a job without a schedule cannot be started; trigger it")
+        if not spec.fixed_delay and self._next_due(spec, app, row) is None:
+            raise Invalid("the job's schedule has no time left, so it would never fire")
+
+    async def add(self, caller: Caller, group: int, job: XxlJob, children: Collection[int], *, started: bool) -> int:
+        """Returns its id, which is also the end of its name: many may share one description."""
+        caller.need_person("use XXL-JOB's calls")
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            app = await find_group(tx, caller, group)
+            body = xxl_jobs.to_ours(job, paused=not started and job.schedule_type != xxl_jobs.NONE)
+            if started and body.is_timed:
+                body = _rate_from_now(body, edit.now) if body.every else body
+                self._ready_to_start(body, app, None)
+            job_id = await cluster.counter(tx, cluster.JOB_IDS) + 1
+            name = f"{xxl_jobs.name_from(job.job_desc, job.executor_handler)}-{job_id}"
+            while await definitions.jobs_named(tx, app.id, [name]):
+                name += f"-{job_id}"
+            edit.define_job(app, name, None, body, Source.API)
+            edit.jobs[0] = None, edit.jobs[0][1]._replace(id=job_id)
+            await _set_children(tx, edit, app, edit.jobs[0][1], set(children))
+
+        return (await self.edits.make(caller, compare)).jobs[0][1].id
+
+    async def _edit(
+        self, caller: Caller, job_id: int, change: Callable[[Tx, Edit, AppRow, JobRow], Awaitable[None]]
+    ) -> None:
+        caller.need_person("use XXL-JOB's calls")
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            await change(tx, edit, *await _find(tx, caller, job_id))
+
+        await self.edits.make(caller, compare)
+
+    async def update(self, caller: Caller, job_id: int, group: int, job: XxlJob, children: Collection[int]) -> None:
+        """Its script stays, and so does whether it is started."""
+
+        async def change(tx: Tx, edit: Edit, app: AppRow, old: JobRow) -> None:
+            if group not in (0, app.id):
+                raise Conflict(f"job {job_id} cannot leave group {app.id}; add it to the other and remove this one")
+            spec = load_spec(old.spec)
+            was = xxl_jobs.to_xxl(spec)
+            body = xxl_jobs.updated(spec, replace(job, glue_type=was.glue_type, glue_source=was.glue_source))
+            if body.every and body.every != spec.every:
+                body = _rate_from_now(body, edit.now)
+            if body.is_timed and not spec.is_timed:  # it counted as stopped, and a new schedule does not start it
+                body = xxl_jobs.amended(body, paused=True)
+            edit.define_job(app, old.name, old, body, Source.API)
+            await _set_children(tx, edit, app, old, set(children))
+
+        await self._edit(caller, job_id, change)
+
+    async def save_script(self, caller: Caller, job_id: int, source: str, remark: str) -> None:
+        async def change(tx: Tx, edit: Edit, app: AppRow, old: JobRow) -> None:
+            spec = load_spec(old.spec)
+            if spec.script is None:
+                raise Invalid(f"job {job_id} is a BEAN job, and has no source")
+            script = {"language": spec.script.language, "source": source}
+            edit.define_job(app, old.name, old, xxl_jobs.amended(spec, script=script), Source.API)
+            edit.record("job.remark", app.id, f"{app.name}/{old.name}", None, {"remark": remark[:255]})
+
+        await self._edit(caller, job_id, change)
+
+    async def set_started(self, caller: Caller, job_id: int, started: bool) -> None:
+        async def change(tx: Tx, edit: Edit, app: AppRow, old: JobRow) -> None:
+            spec = load_spec(old.spec)
+            if started:
+                self._ready_to_start(spec, app, old)
+            ours = old.source in (Source.FILE, Source.CODE)  # whose phase is their file's to say
+            if started and old.paused_at is not None and spec.every and not ours and caller.may(Right.DEFINE, app.id):
+                body = xxl_jobs.amended(_rate_from_now(spec, edit.now), paused=False)
+                edit.define_job(app, old.name, old, body, Source.API)
+            else:
+                edit.pause_job(app, old, not started)
+
+        await self._edit(caller, job_id, change)
+
+    async def remove(self, caller: Caller, job_id: int) -> None:
+        """Runs that have begun go on, so a handler may remove its own job."""
+
+        async def change(tx: Tx, edit: Edit, app: AppRow, old: JobRow) -> None:
+            edit.delete_job(app, old)
+            await _set_children(tx, edit, app, old, set(), leaving=True)
+
+        try:
+            await self._edit(caller, job_id, change)
+        except NotFound:
+            async with self.context.db.read() as tx:
+                if any(not job.tombstone for job in await definitions.jobs_by_id(tx, [job_id])):
+                    raise  # it is there, but not the caller's
+
+    async def trigger(self, caller: Caller, job_id: int, params: str, addresses: list[str]) -> None:
+        """Of several addresses the first is taken. Only the app's own executors are ever called."""
+        caller.need_person("use XXL-JOB's calls")
+        async with self.context.db.read() as tx:
+            app, job = await _find(tx, caller, job_id)
+            known = {row.name.rstrip("/"): row.name for row in await ledger.executors(tx, [app.id])}
+        executor = next((known[each.rstrip("/")] for each in addresses if each.rstrip("/") in known), None)
+        if addresses and executor is None:
+            raise Invalid(f"addressList: {excerpt(addresses[0])} is not an executor of {app.name}")
+        asked = validate(_TRIGGER, {"params": params, "executor": executor})
+        await self.fires.trigger(caller, app.name, job.name, asked)
+
+
+async def _set_children(
+    tx: Tx, edit: Edit, app: AppRow, parent: JobRow, wanted: set[int], *, leaving: bool = False
+) -> None:
+    """Children that the caller cannot see stay as they are."""
+    if parent.id in wanted:
+        raise Invalid("childJobId: a job cannot be its own child")
+    stored = (await definitions.children_of(tx, [parent.id])).get(parent.id, ())
+    had = {child for app_id, child in stored if edit.caller.may(Right.DEFINE if leaving else Right.VIEW, app_id)}
+    for child_id in sorted(wanted ^ had):
+        child_app, child = await _find(tx, edit.caller, child_id)
+        spec = load_spec(child.spec)
+        others = [each for each in spec.depends_on if parent_of(each, child_app.name) != (app.name, parent.name)]
+        if spec.depends_mode is not DependsMode.EACH and others:
+            raise Conflict(f"job {child_id} joins several parents; change its depends_on in Tickwheel")
+        if child_id in wanted:
+            link = parent.name if child_app.id == app.id else f"{app.name}/{parent.name}"
+            body = xxl_jobs.amended(spec, depends_on=[*others, link], **({} if others else xxl_jobs.AS_A_CHILD))
+        else:
+            body = xxl_jobs.amended(spec, depends_on=others)
+        edit.define_job(child_app, child.name, child, body, Source.API)

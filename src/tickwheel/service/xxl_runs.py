@@ -1,0 +1,69 @@
+"""Runs as XXL-JOB's management calls see them: as a log that is listed and cleared."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from tickwheel.model.jobs import JobSpec, load_spec
+from tickwheel.model.runs import State
+from tickwheel.model.values import MILLISECOND
+from tickwheel.service.audit import entry
+from tickwheel.service.callers import Caller, Right
+from tickwheel.service.context import Context
+from tickwheel.service.lookup import MAX_ID
+from tickwheel.service.xxl_groups import group_filter
+from tickwheel.store import definitions, ledger, people, xxl_lists
+from tickwheel.store.ledger import RunRow
+from tickwheel.store.xxl_lists import RunFilter
+
+RUNS_A_DELETE = 1000
+SETTLING = timedelta(minutes=1)
+"""A run that has only just come due may still be needed by its children, or to tell that its due time has fired."""
+
+
+class XxlRuns:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.db = context.db
+
+    async def page(
+        self,
+        caller: Caller,
+        *,
+        group: int,
+        job_id: int,
+        states: Collection[State],
+        between: tuple[int, int] | None,
+        offset: int,
+        limit: int,
+    ) -> tuple[list[tuple[RunRow, JobSpec]], int]:
+        """Those that are due by now, each with its job's present definition."""
+        caller.need_person("use XXL-JOB's calls")
+        since, until = between or (0, MAX_ID)
+        until, app_ids = min(until, self.context.now()), group_filter(caller, group)
+        which = RunFilter(app_ids=app_ids, job_id=max(job_id, 0), states=states, since=since, until=until)
+        async with self.db.read() as tx:
+            runs = await ledger.runs_by_id(tx, await xxl_lists.run_ids(tx, which, offset=offset, limit=limit))
+            jobs = await definitions.jobs_by_id(tx, {run.job_id for run in runs})
+            total = await xxl_lists.count_runs(tx, which)
+        specs = {job.id: load_spec(job.spec) for job in jobs}
+        return [(run, specs[run.job_id]) for run in sorted(runs, reverse=True) if run.job_id in specs], total
+
+    async def clear(self, caller: Caller, *, group: int, job_id: int, older_than: timedelta, keep: int) -> None:
+        """Delete ended runs and their logs, but for the newest `keep`."""
+        if group > 0:
+            caller.need(Right.DELETE, group, str(group))
+        else:
+            caller.need_admin("clear the runs of all apps")
+        now = self.context.now()
+        until = now - max(older_than, SETTLING) // MILLISECOND
+        which = RunFilter(app_ids=group_filter(caller, group), job_id=max(job_id, 0), until=until)
+        async with self.db.write() as tx:
+            asked = {"job": job_id, "older_than_days": older_than.days, "keep": keep}
+            await people.record(tx, [entry(now, caller, "runs.clear", max(group, 0) or None, "runs", None, asked)])
+        async with self.db.read() as tx:
+            ids = await xxl_lists.run_ids(tx, which, offset=keep, limit=1)
+        highest = ids[0] if ids else 0
+        while highest:
+            async with self.db.write() as tx:
+                ids = await xxl_lists.delete_ended_runs(tx, which, highest=highest, limit=RUNS_A_DELETE)
+            highest = ids[-1] - 1 if ids else 0

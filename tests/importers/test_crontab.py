@@ -1,0 +1,80 @@
+"""Crontabs. The scripts that they become are run, to see what a command gets."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tickwheel.cli import main
+from tickwheel.errors import Invalid
+from tickwheel.importers.crontab import read_crontab
+
+CRONTAB = """\
+# m h dom mon dow command
+MAILTO=ops@example.com
+*/5\t*  * * 1-5   cd /srv && /usr/bin/python3 jobs/sync.py --all >> /var/log/sync.log 2>&1
+@daily /opt/备份.sh
+@reboot /opt/start.sh
+CRON_TZ=asia/tokyo
+0 9 1 jan sun /opt/备份.sh
+"""
+
+
+def read(text, system=False):
+    return read_crontab(text, "tab", "ops", "UTC", system=system)
+
+
+@pytest.mark.parametrize("saved", [CRONTAB, "\ufeff" + CRONTAB.replace("\n", " \r\n").rstrip()])
+async def test_the_printed_file_applies(sqlite_world, tmp_path, capsys, monkeypatch, saved):
+    monkeypatch.delenv("TICKWHEEL_TOKEN", raising=False)
+    (path := tmp_path / "tab").write_bytes(saved.encode())
+    with pytest.raises(SystemExit, match="0"):
+        main(["import", "crontab", str(path), "--app", "ops", "--zone", "Europe/Berlin"])
+    printed, notes = capsys.readouterr()
+    await sqlite_world.call("POST", "apply", yaml.safe_load(printed))
+    jobs = (await sqlite_world.call("GET", "jobs"))["items"]
+    assert [(job["name"], job["cron"], job["zone"]) for job in jobs] == [
+        ("sync", "*/5 * * * 1-5", "Europe/Berlin"),
+        ("备份", "@daily", "Europe/Berlin"),
+        ("备份-2", "0 9 1 jan sun", "Asia/Tokyo"),
+    ]
+    assert "tab:2: MAILTO" in notes
+    assert "tab:5: @reboot" in notes
+
+
+@pytest.mark.parametrize(
+    ("lines", "output"),
+    [
+        ('A = "  x $HOME "\nB=it\'s # so\n@daily echo "$A|$B"\nB=later', "  x $HOME |it's # so\n"),
+        (r"@daily date -u -d @0 +\%Y", "1970\n"),
+        (r"@daily cat%one 'a' $B%100\%%", "one 'a' $B\n100%\n"),
+        ("HOME=/usr\n@daily pwd; echo $#", "/usr\n0\n"),
+        ("SHELL=/bin/bash\n@daily echo {1..3} # remark", "1 2 3\n"),
+    ],
+)
+def test_a_command_gets_what_cron_gives_it(lines, output):
+    (job,) = read(lines).jobs
+    done = subprocess.run(["bash", "-c", job["script"]["source"], "script", "", "0", "1"], capture_output=True)
+    assert (done.returncode, done.stdout.decode()) == (0, output)
+
+
+def test_a_system_crontab_names_users():
+    found = read("17 * * * * root run-parts /etc/cron.hourly", system=True)
+    assert "-c 'run-parts /etc/cron.hourly'" in found.jobs[0]["script"]["source"]
+    assert "ran as root" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("61 * * * * x", "minute '61'"),
+        ("* * * * *", "five time fields and a command"),
+        ("0 0 2 * * ? x", "no seconds"),
+        ("0 2 * * * root x", "--system"),
+        ("export A=1", "neither NAME=value"),
+        ("CRON_TZ=Mars", "not a time zone"),
+    ],
+)
+def test_a_bad_line_is_named(line, words):
+    with pytest.raises(Invalid, match=f"^tab:2: .*{words}"):
+        read(f"@daily fine\n{line}")
