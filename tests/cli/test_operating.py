@@ -103,7 +103,6 @@ def test_a_failed_workflow_is_explained_and_resumed(tickwheel, node):
     run = tickwheel("jobs", "trigger", parent, "--wait", "--json", status=1)[0]["id"]
     assert "with the handler absent" in tickwheel("jobs", "why", parent).out
     wait_for(lambda: tickwheel("jobs", "why", child, "--json")["code"] == "parent_failed")
-    wait_for(lambda: parent in tickwheel("alerts", "list").out)
     tickwheel("jobs", "edit", parent, "--set", "handler=greet", "--set", "grace=")
     assert tickwheel("runs", "resume", run, "--json")[0]["attempt"] == 2
     wait_for(lambda: re.search("demo/publish +succeeded", tickwheel("runs", "workflow", run).out))
@@ -112,6 +111,13 @@ def test_a_failed_workflow_is_explained_and_resumed(tickwheel, node):
     assert "not a missed due time" in tickwheel("runs", "backfill", run, status=1).err
     assert sum(total["counts"].get("skipped", 0) for total in tickwheel("runs", "totals", "demo", "--json")) == 1
     assert len(tickwheel("runs", "totals", "--by", "hour").out.splitlines()) == 25
+
+
+def test_a_failing_job_shows_among_the_alerts(tickwheel, node):
+    job = add_job(node, "crashing", handler="sync")
+    tickwheel("jobs", "trigger", job, "--wait", status=1)
+    wait_for(lambda: job in tickwheel("alerts", "list").out)
+    assert [incident.job for incident in node.client.incidents("demo", "crashing")] == ["crashing"]
 
 
 def test_a_backfill_takes_whole_days_in_the_jobs_zone(tickwheel, node):

@@ -1,4 +1,4 @@
-"""What explanations, totals and metrics are read from."""
+"""What explanations and totals are read from."""
 
 from collections.abc import Collection
 from typing import Any
@@ -72,7 +72,3 @@ async def totals(tx: Tx, app_ids: Collection[int] | None, start: int, end: int) 
     query = select(row.hour, row.state, *sums).where(row.hour >= start, row.hour < end).group_by(row.hour, row.state)
     rows = await tx.all(query if app_ids is None else query.where(row.app_id.in_(app_ids)))
     return [(hour, state, [int(number) for number in numbers]) for hour, state, *numbers in rows]
-
-
-async def open_incident_count(tx: Tx) -> int:
-    return int(await tx.scalar(select(func.count()).where(tables.incidents.c.closed_at == 0)))

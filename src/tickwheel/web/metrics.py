@@ -11,7 +11,7 @@ from tickwheel.engine.core import Engine
 from tickwheel.engine.stats import LATENESS_BUCKETS_MS
 from tickwheel.model.runs import OPEN, Reason, State
 from tickwheel.service.core import Services
-from tickwheel.store import cluster, evidence
+from tickwheel.store import alerts, cluster
 
 
 class EngineCollector(Collector):
@@ -67,7 +67,7 @@ class _Collected(Collector):
 async def scrape(services: Services) -> bytes:
     engine = services.engine
     async with engine.db.read() as tx:
-        nodes, incidents = len(await cluster.nodes(tx)), await evidence.open_incident_count(tx)
+        nodes, incidents = len(await cluster.nodes(tx)), sum((await alerts.open_counts(tx)).values())
     registry = CollectorRegistry()
     registry.register(EngineCollector(engine))
     ProcessCollector(registry=registry)
