@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,6 +24,8 @@ from tickwheel.store.channels import Channel
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 SEND_SECONDS = 30
@@ -33,17 +36,17 @@ _MOODS = {EventKind.OPENED: "failure", EventKind.REMINDER: "warning", EventKind.
 _NO_MENTIONS = str.maketrans({"<": "‹", ">": "›", "@": "＠"})
 _REMARKS = {
     "authenticat": "the service refused the user or password",
-    "certificate|ssl|starttls": "the TLS connection failed",
+    r"certificate|\[ssl|starttls extension": "the TLS connection failed",
     "timed out": "the service did not answer in time",
     "connection refused|not known|name resolution|unreachable": "the service could not be reached",
 }
 
-_ours = threading.local()
+_remarks = ContextVar[list[str] | None]("remarks", default=None)
 
 
 def _keep_from_log(record: logging.LogRecord) -> bool:
     """These libraries quote URLs. What they say in our threads is only searched for a reason."""
-    remarks = getattr(_ours, "remarks", None)
+    remarks = _remarks.get()
     if remarks is not None:
         remarks.append(f"{record.msg} {record.args}")
     return remarks is None
@@ -69,7 +72,7 @@ def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     future.set_running_or_notify_cancel()
 
     def run() -> None:
-        _ours.remarks = []
+        _remarks.set([])
         try:
             future.set_result(work())
         except Exception as error:
@@ -83,7 +86,9 @@ def _in_thread(work: Callable[[], T]) -> asyncio.Future[T]:
 def _service(url: str) -> "NotifyBase | None":
     import apprise
 
-    return apprise.Apprise.instantiate(url, asset=apprise.AppriseAsset(app_id="Tickwheel", async_mode=False))
+    # With a timeout of its own, Apprise would send from a shared pool that one dead channel can fill.
+    asset = apprise.AppriseAsset(app_id="Tickwheel", async_mode=False, service_timeout=0)
+    return apprise.Apprise.instantiate(url, asset=asset)
 
 
 async def identify(url: str, secret: str | None) -> tuple[ChannelKind, str]:
@@ -131,10 +136,16 @@ def _notify(url: str, recipient: str, mood: str, title: str, body: str) -> str |
         return "Apprise cannot use the channel's URL"
     if recipient:
         service.targets, service.cc, service.bcc = [(False, recipient)], set(), set()
-    _ours.remarks.clear()
-    if apprise.Apprise(service).notify(body, title, notify_type=mood, body_format=apprise.NotifyFormat.TEXT):
+    said: list[str] = []
+    _remarks.set(said)
+    if apprise.Apprise(service, asset=service.asset).notify(
+        body, title, notify_type=mood, body_format=apprise.NotifyFormat.TEXT
+    ):
         return None
-    remarks = " ".join(_ours.remarks).lower()
+    remarks = " ".join(said).lower()
+    if "sent email to" in remarks:  # trying again would send it to those who have it, all day long
+        log.warning("alert_mail_partly_refused: the server refused some of the addresses in a channel's URL")
+        return None
     reasons = (reason for words, reason in _REMARKS.items() if re.search(words, remarks))
     return next(reasons, "the service did not take the message")
 

@@ -170,7 +170,8 @@ class Watcher:
             since = now if app is None or now >= app.held_from else max(since, app.fires_from)
             limit_ms, deadline = self._deadline(job, app, since)
             if now >= deadline and job.id not in known and job.app_id not in self._missing_at:
-                opening[job.app_id, job.id, cause] = {"cause": cause, "message": _limit_text(limit_ms)}
+                later = {"due_at": since - limit_ms, "fire_key": -1}  # bounds the search for a success
+                opening[job.app_id, job.id, cause] = {"cause": cause, "message": _limit_text(limit_ms), **later}
             next_look = min(deadline, now + LOOK_FOR_SUCCESS_MS) if deadline > now else now + RESTART_MS
             rows.append((job.id, since, next_look))
         await self._follow(opening, {})
@@ -224,8 +225,10 @@ class Watcher:
             elif incident.id in standings and (resolution := _resolution(incident, standings[incident.id], now)):
                 verdicts[incident.id] = resolution
             elif incident.tentative:
-                waited = now - incident.opened_at >= RESTART_MS and incident.app_id not in self._missing_at
-                if waited or incident.app_id in outages:
+                age = now - incident.opened_at
+                # Executors that crash over and over are never away for long, and never back for long either.
+                unsettled = self._missing_at if age < STEADY_MS else self._missing_since
+                if (age >= RESTART_MS and incident.app_id not in unsettled) or incident.app_id in outages:
                     verdicts[incident.id] = None
         return verdicts
 

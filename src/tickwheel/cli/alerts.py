@@ -1,15 +1,12 @@
 """`tickwheel alerts`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tickwheel.cli.options import AppFilter, Json, group
+from tickwheel.cli.options import AppFilter, Json, connect, group
 from tickwheel.cli.output import display, one_line, print_json, print_record, print_table, report
 from tickwheel.errors import Invalid, Unavailable
-
-if TYPE_CHECKING:
-    from tickwheel.client.alerts import AlertCalls
 
 Id = Annotated[int, typer.Argument(metavar="ID", show_default=False)]
 ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", show_default=False)]
@@ -17,12 +14,6 @@ ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", show_default=Fals
 commands = group("Incidents, silences and the channels that alerts go to.")
 channel_commands = group("Where alerts go.")
 commands.add_typer(channel_commands, name="channels")
-
-
-def _connect() -> "AlertCalls":
-    from tickwheel.client.alerts import AlertCalls
-
-    return AlertCalls()
 
 
 @commands.command("list")
@@ -36,7 +27,7 @@ def list_incidents(
     """List the open incidents."""
     its_app, _, name = (job or "").rpartition("/")
     print_table(
-        _connect().incidents(its_app or app, name or None, state=None if closed_too else "open", limit=limit),
+        connect().incidents(its_app or app, name or None, state=None if closed_too else "open", limit=limit),
         {
             "ID": lambda incident: incident.id,
             "ABOUT": lambda incident: incident.subject,
@@ -54,13 +45,13 @@ def list_incidents(
 @commands.command()
 def show(incident: Id, as_json: Json = False) -> None:
     """Show one incident."""
-    print_record(_connect().incident(incident), as_json)
+    print_record(connect().incident(incident), as_json)
 
 
 @commands.command()
 def close(incident: Id, as_json: Json = False) -> None:
     """Close an incident by hand. If its cause lasts, a new one opens."""
-    report(_connect().close_incident(incident), f"Incident {incident} is closed.", as_json)
+    report(connect().close_incident(incident), f"Incident {incident} is closed.", as_json)
 
 
 @commands.command()
@@ -80,7 +71,7 @@ def silence(
     if everything == (target is not None):
         raise Invalid("give either APP, APP/JOB or --all")
     names = {} if target is None else dict(zip(("app", "job"), target.split("/", 1), strict=False))
-    made = _connect().silence(validate(TypeAdapter(Silence), {**names, "duration": duration, "comment": comment}))
+    made = connect().silence(validate(TypeAdapter(Silence), {**names, "duration": duration, "comment": comment}))
     report(made, f"Silence {made.id} lasts until {display(made.until.replace(microsecond=0))}.", as_json)
 
 
@@ -88,7 +79,7 @@ def silence(
 def silences(as_json: Json = False) -> None:
     """List the silences in force."""
     print_table(
-        _connect().silences(),
+        connect().silences(),
         {
             "ID": lambda each: each.id,
             "ABOUT": lambda each: "/".join(filter(None, (each.app, each.job))) or "(everything)",
@@ -104,7 +95,7 @@ def silences(as_json: Json = False) -> None:
 @commands.command()
 def unsilence(silence: Id, as_json: Json = False) -> None:
     """End a silence now."""
-    _connect().end_silence(silence)
+    connect().end_silence(silence)
     report({"ended": silence}, f"Ended silence {silence}.", as_json)
 
 
@@ -112,7 +103,7 @@ def unsilence(silence: Id, as_json: Json = False) -> None:
 def list_channels(as_json: Json = False) -> None:
     """List the channels, and how their deliveries go."""
     print_table(
-        _connect().channels(),
+        connect().channels(),
         {
             "CHANNEL": lambda channel: channel.name,
             "SERVICE": lambda channel: channel.service,
@@ -147,7 +138,7 @@ def set_channel(
     from tickwheel.model.documents import validate
 
     url, secret = (None if variable is None else secret_from(variable) for variable in (url_env, secret_env))
-    client = _connect()
+    client = connect()
     old = next((each for each in client.channels() if each.name == channel), None)
     fields = {"default": old.default, "description": old.description} if old else {}
     given = {"url": url, "secret": secret, "default": default, "description": description}
@@ -171,7 +162,7 @@ def test(
     from tickwheel.model.alerts import ChannelTest
     from tickwheel.model.documents import validate
 
-    tested = _connect().test_channel(channel, validate(TypeAdapter(ChannelTest), {"mail_to": mail_to}))
+    tested = connect().test_channel(channel, validate(TypeAdapter(ChannelTest), {"mail_to": mail_to}))
     if not tested.delivered:
         if as_json:
             print_json(tested)
@@ -182,5 +173,5 @@ def test(
 @channel_commands.command()
 def delete(channel: ChannelName, as_json: Json = False) -> None:
     """Delete a channel that no job or app names."""
-    _connect().delete_channel(channel)
+    connect().delete_channel(channel)
     report({"deleted": channel}, f"Deleted the channel {channel}.", as_json)

@@ -15,7 +15,7 @@ from tickwheel.store.definitions import AppRow, JobRow
 async def check(tx: Tx, apps: Iterable[AppRow], jobs: Iterable[JobRow], coming: Mapping[str, Channel]) -> list[str]:
     """Returns warnings."""
     found: list[tuple[str, Audience | None]] = [(f"app {a.name}", APP_SPEC.validate_json(a.spec).alerts) for a in apps]
-    found += [(f"job {job.name}", rules) for job in jobs if not job.tombstone and (rules := alerts_of(job.spec))]
+    found += [(f"job {job.name}", alerts_of(job.spec)) for job in jobs if not job.tombstone]
     given = [(title, rules) for title, rules in found if rules is not None]
     known = {**await channels.by_name(tx), **coming} if given else {}
     for title, rules in given:
