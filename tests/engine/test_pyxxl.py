@@ -14,7 +14,8 @@ from pyxxl.ctx import g
 
 app = PyxxlRunner(ExecutorConfig(
     xxl_admin_baseurl=sys.argv[1] + "/xxl-job-admin/api/", executor_app_name="shop", access_token="xxl-secret",
-    executor_listen_host="127.0.0.1", executor_listen_port=int(sys.argv[2]), executor_url="http://127.0.0.1:" + sys.argv[2],
+    executor_listen_host="127.0.0.1", executor_listen_port=int(sys.argv[2]),
+    executor_url="http://127.0.0.1:" + sys.argv[2],
 ))
 
 @app.register(name="greet")

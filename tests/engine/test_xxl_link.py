@@ -213,4 +213,5 @@ async def test_restarts_do_not_keep_the_runs_of_a_dead_executor_alive(world):
         await world.jump(at)
         await world.stop()
         await world.start()
+    await world.jump(131)
     assert await world.outcome(run_id) == ("lost", "executor_gone")

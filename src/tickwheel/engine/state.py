@@ -319,7 +319,7 @@ class Peer:
         self.sent: dict[Run, None] = {}
         self.used: dict[str, int] = {}
         self.stopping: dict[int, list[Run]] = {}
-        """Jobs for which an XXL kill is on its way, with the runs that must not get there before it."""
+        """Jobs with an XXL call on its way, each with the runs that must not get there before it."""
 
     def offers(self, handler: str) -> bool:
         if self.profile.handlers is None:

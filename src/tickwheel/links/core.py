@@ -1,4 +1,4 @@
-"""The links of one node, and the HTTP client that they share."""
+"""The links of one node, and its HTTP client for other nodes."""
 
 import asyncio
 from contextlib import suppress
@@ -16,12 +16,11 @@ NUDGE_PATH = "/internal/nudge"
 
 class Links:
     def __init__(self) -> None:
-        # A Java executor closes a connection after 90 s without traffic, and a send must never meet that moment.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=60)
         self.http = aiohttp.ClientSession(
             connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
         )
-        self.xxl = XxlCalls(self.http)
+        self.xxl = XxlCalls()
         self._tasks = Tasks()
         self._nudges: dict[str, bool] = {}
         """The nodes that a nudge is on its way to, and whether another must follow it."""
@@ -47,4 +46,5 @@ class Links:
     async def close(self) -> None:
         await self._tasks.wait(1)
         await self._tasks.stop()
+        self.xxl.close()
         await self.http.close()

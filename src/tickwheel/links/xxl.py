@@ -4,16 +4,16 @@ import asyncio
 import logging
 import math
 import re
-from collections import Counter, deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from tickwheel.engine.core import Engine
 from tickwheel.engine.state import ENDED, HELD, LANE, SENDING, Job, Peer, Run
 from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Unavailable
-from tickwheel.links.xxl_calls import SUCCESS, Credentials, NeverLeft, NoAnswer, Reply, XxlCalls
+from tickwheel.links.connections import NeverLeft, NoAnswer
+from tickwheel.links.xxl_calls import SUCCESS, Credentials, Reply, XxlCalls
 from tickwheel.links.xxl_rpc import speaks_rpc
 from tickwheel.model.jobs import Language, Overlap
 from tickwheel.model.runs import Reason, State
@@ -78,7 +78,7 @@ class XxlChannel:
         self._silences = 0
         self._run_path: str | None = None
         self._has_queue = True
-        self._holds: Counter[Job] = Counter()
+        self._holds: dict[Job, int] = {}
         self._last_question: asyncio.Event | None = None
 
     async def _call(self, name: str, body: dict[str, Any]) -> Reply:
@@ -127,27 +127,26 @@ class XxlChannel:
                 run = taken[0]
                 if not self._has_queue and self._queue_here(run):
                     continue
-                with self._holding_back(run.fire.job):
+                self._hold_back(job := run.fire.job)
+                try:
                     if self.peer.lanes:
                         self.wake()
                     await self._send(run)
+                finally:
+                    self._end_hold(job)
         finally:
             self._senders -= 1
 
-    @contextmanager
-    def _holding_back(self, job: Job) -> Iterator[None]:
+    def _hold_back(self, job: Job) -> None:
         """Calls go over many connections, so a job's next run stays here until its last run or kill has arrived."""
-        peer = self.peer
-        peer.stopping.setdefault(job.id, [])
-        self._holds[job] += 1
-        try:
-            yield
-        finally:
-            self._holds[job] -= 1
-            if not self._holds[job]:
-                del self._holds[job]
-                if not peer.app.closed and not self._to_kill(job):
-                    self._let_go(job)
+        self.peer.stopping.setdefault(job.id, [])
+        self._holds[job] = self._holds.get(job, 0) + 1
+
+    def _end_hold(self, job: Job) -> None:
+        if others := self._holds.pop(job) - 1:
+            self._holds[job] = others
+        elif not self.peer.app.closed and not self._to_kill(job):
+            self._let_go(job)
 
     def _let_go(self, job: Job) -> None:
         peer, handler = self.peer, job.plan.handler
@@ -235,7 +234,8 @@ class XxlChannel:
         return [run for run in self.peer.runs_of(job) if run.watch and run.watch.awaits_stop]
 
     async def _kill(self, job: Job) -> None:
-        with self._holding_back(job):
+        self._hold_back(job)
+        try:
             while any(run.phase is SENDING for run in self.peer.runs_of(job)):
                 await asyncio.sleep(0.01)  # the kill must not overtake the run that it is meant for
             while targets := self._to_kill(job):
@@ -246,6 +246,8 @@ class XxlChannel:
                             run.watched().stop_by = self.engine.clock.elapsed() + KILLED_CALLBACK_MS
                         return
                 await asyncio.sleep(1)
+        finally:
+            self._end_hold(job)
 
     async def _ask(self, name: str, body: dict[str, Any]) -> bool | None:
         """Answers are given in the order of the questions, so that runs that probe for an executor keep theirs."""

@@ -1,18 +1,17 @@
 """The five calls of an XXL executor over HTTP, read leniently because every generation answers differently."""
 
-import asyncio
 import json
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
-import aiohttp
 import msgspec
-from yarl import URL
 
 from tickwheel.errors import Unavailable
 from tickwheel.links import xxl_rpc
+from tickwheel.links.connections import Connections, NoAnswer
 from tickwheel.model.apps import APP_SPEC, AppSpec
 from tickwheel.model.values import storable
 from tickwheel.store.definitions import AppRow
@@ -26,14 +25,6 @@ LOG_SECONDS = 15
 MAX_REPLY_BYTES = 1024 * 1024
 _NO_LOG_FILE = "No such logid logs."
 """pyxxl sends this as one more line, whichever line it is asked for."""
-
-
-class NeverLeft(Unavailable):
-    """No connection could be made, so the executor has certainly not seen the call."""
-
-
-class NoAnswer(Unavailable):
-    """The call may or may not have arrived."""
 
 
 class Reply(NamedTuple):
@@ -56,12 +47,6 @@ class Credentials(NamedTuple):
         return cls(app_name, None if spec.xxl_without_token else token)
 
 
-@lru_cache(maxsize=16_384)
-def _url(address: str, name: str) -> URL:
-    return URL(f"http://{address}/" if xxl_rpc.speaks_rpc(address) else f"{address.rstrip('/')}/{name}")
-
-
-@lru_cache(maxsize=1024)
 def _headers(who: Credentials) -> dict[str, str]:
     headers = {"Content-Type": "application/json;charset=UTF-8", APP_HEADER: quote(who.app_name, safe=":@")}
     return headers | {TOKEN_HEADER: who.token} if who.token else headers
@@ -72,6 +57,12 @@ def _without_token(text: str, token: str | None) -> str:
     if not token or token not in text:
         return text
     return re.sub(re.escape(token) if len(token) >= 8 else rf"(?<!\w){re.escape(token)}(?!\w)", "***", text)
+
+
+@lru_cache(maxsize=16)
+def _short_reply(status: int, body: bytes, rpc: bool) -> Reply:
+    """Nearly every answer is the same few bytes."""
+    return _reply(status, body, rpc)
 
 
 def _reply(status: int, body: bytes, rpc: bool) -> Reply:
@@ -92,9 +83,17 @@ def _reply(status: int, body: bytes, rpc: bool) -> Reply:
 
 
 class XxlCalls:
-    def __init__(self, http: aiohttp.ClientSession) -> None:
-        self._http = http
-        self._timeout = aiohttp.ClientTimeout(connect=CALL_SECONDS - 1)
+    def __init__(self) -> None:
+        self._open: WeakValueDictionary[str, Connections] = WeakValueDictionary()
+        self._way = lru_cache(maxsize=16_384)(self._find_way)
+
+    def _find_way(self, address: str, name: str, who: Credentials) -> tuple[Connections, bytes, bool]:
+        connections, rpc = self._open.setdefault(address, Connections(address)), xxl_rpc.speaks_rpc(address)
+        return connections, connections.head("", {}) if rpc else connections.head(name, _headers(who)), rpc
+
+    def close(self) -> None:
+        for connections in self._open.values():
+            connections.close()
 
     async def call(
         self,
@@ -105,34 +104,14 @@ class XxlCalls:
         seconds: float = CALL_SECONDS,
         max_bytes: int = MAX_REPLY_BYTES,
     ) -> Reply:
-        """Made once: aiohttp repeats only idempotent methods on a stale connection, and we follow no redirect."""
-        rpc = xxl_rpc.speaks_rpc(address)
+        connections, head, rpc = self._way(address, name, who)
         try:
             data = xxl_rpc.request(name, body, who.token) if rpc else msgspec.json.encode(body)
         except OverflowError:
             return Reply(500, "a number in the call is too large for the executor")
-        try:
-            async with (
-                asyncio.timeout(seconds),
-                self._http.post(
-                    _url(address, name),
-                    data=data,
-                    headers=None if rpc else _headers(who),
-                    allow_redirects=False,
-                    timeout=self._timeout,
-                ) as response,
-            ):
-                content = bytearray()
-                while part := await response.content.readany():
-                    content += part
-                    if len(content) > max_bytes:
-                        raise NoAnswer(f"its answer is longer than {max_bytes} bytes")
-                reply = _reply(response.status, bytes(content), rpc)
-                return reply if reply.code == SUCCESS else Reply(reply.code, _without_token(reply.message, who.token))
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, ValueError) as error:
-            raise NeverLeft(str(error)) from error
-        except (aiohttp.ClientError, OSError) as error:
-            raise NoAnswer(_without_token(str(error), who.token) or f"it did not answer within {seconds} s") from None
+        status, content = await connections.post(head, data, seconds, max_bytes)
+        reply = (_short_reply if len(content) < 100 else _reply)(status, content, rpc)
+        return reply if reply.code == SUCCESS else Reply(reply.code, _without_token(reply.message, who.token))
 
     async def read_log(self, app: AppRow, run: RunRow, lines_read: int, max_bytes: int) -> tuple[str, int]:
         address, who = str(run.executor), Credentials.of(app.name, APP_SPEC.validate_json(app.spec), app.xxl_token)

@@ -1,0 +1,103 @@
+"""The HTTP client for XXL executors, against servers that answer in every way that HTTP allows, and worse."""
+
+import asyncio
+import ssl
+import subprocess
+
+import pytest
+
+from tests.support.waiting import free_port, until
+from tickwheel.links import connections
+from tickwheel.links.connections import Connections, NeverLeft, NoAnswer
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi"
+
+
+@pytest.fixture
+async def serve():
+    servers = []
+
+    async def start(*answers, close=False, tls=None):
+        """Gives the client, the requests that arrived, and the connections that they came on."""
+        requests, writers, left = [], [], list(answers)
+
+        async def handle(reader, writer):
+            writers.append(writer)
+            while request := await reader.read(10_000):
+                requests.append(request)
+                for byte in left.pop(0):  # in the smallest pieces
+                    writer.write(bytes([byte]))
+                    await asyncio.sleep(0)
+                if close:
+                    break
+            writer.close()
+
+        servers.append(await asyncio.start_server(handle, "127.0.0.1", port := free_port(), ssl=tls))
+        return Connections(f"{'https' if tls else 'http'}://127.0.0.1:{port}/prefix/"), requests, writers
+
+    yield start
+    for server in servers:
+        server.close()
+
+
+def post(client, seconds=30):
+    return client.post(client.head("run", {"X": "y"}), b"{}", seconds, 200)
+
+
+@pytest.mark.parametrize(
+    ("answer", "close", "connections_used"),
+    [
+        (OK, False, 1),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n", False, 1),
+        (b"HTTP/1.1 100 Continue\r\n\r\n" + OK, False, 1),
+        (b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nhi", False, 2),
+        (b"HTTP/1.0 200 OK\r\n\r\nhi", True, 2),
+    ],
+)
+async def test_every_way_of_framing_an_answer(serve, answer, close, connections_used):
+    client, requests, writers = await serve(answer, answer, close=close)
+    assert [await post(client), await post(client)] == [(200, b"hi")] * 2
+    assert len(writers) == connections_used
+    assert requests[0].startswith(b"POST /prefix/run HTTP/1.1\r\nHost: 127.0.0.1:")
+    assert requests[0].endswith(b"\r\nX: y\r\nContent-Length: 2\r\n\r\n{}")
+    client.close()
+
+
+@pytest.mark.parametrize(
+    ("answer", "close", "says"),
+    [
+        (b"", True, "closed"),
+        (OK[:-1], True, "closed"),
+        (b"SSH-2.0\r\n", False, "not HTTP"),
+        (b"HTTP/1.1 200 OK\r\n\r\n" + b"x" * 200, False, "longer than"),
+        (b"", False, "in time"),
+    ],
+)
+async def test_a_request_that_was_written_is_never_written_again(serve, answer, close, says):
+    client, requests, _ = await serve(answer, OK, close=close)
+    with pytest.raises(NoAnswer, match=says):
+        await post(client, 0.05 if says == "in time" else 30)
+    assert await post(client) == (200, b"hi")
+    assert len(requests) == 2
+    client.close()
+
+
+async def test_a_connection_that_the_server_closed_while_idle_is_not_used(serve):
+    client, requests, _ = await serve(OK, OK, close=True)
+    await post(client)
+    await until(lambda: client._idle[0].transport.is_closing())
+    assert (await post(client), len(requests)) == ((200, b"hi"), 2)
+
+
+async def test_tls_is_verified(serve, tmp_path, monkeypatch):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", "key", "-out", "cert"], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    client, requests, _ = await serve(OK, tls=tls)
+    with pytest.raises(NeverLeft, match="certificate"):
+        await post(client)
+    assert requests == []
+    monkeypatch.setattr(connections, "_verifying_tls", lambda: ssl.create_default_context(cafile=tmp_path / "cert"))
+    assert await post(client) == (200, b"hi")
+    client.close()
