@@ -3,15 +3,14 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
-import filelock
 import tzlocal
 import uvicorn
 import uvloop
@@ -21,7 +20,7 @@ from tickwheel import wire
 from tickwheel.engine.clock import Clock
 from tickwheel.engine.core import Engine
 from tickwheel.engine.tasks import Tasks
-from tickwheel.errors import Conflict, Invalid
+from tickwheel.errors import Invalid
 from tickwheel.links.core import Links
 from tickwheel.logs import LogFormat, log_to_stderr
 from tickwheel.model.apps import Address
@@ -32,7 +31,7 @@ from tickwheel.schedule import load_zone
 from tickwheel.service.context import Context
 from tickwheel.service.core import Services
 from tickwheel.service.users import Users
-from tickwheel.store import cluster, schema
+from tickwheel.store import backups, cluster, schema
 from tickwheel.store.database import Database
 from tickwheel.web.app import create_app
 
@@ -47,6 +46,8 @@ class Settings:
     zone: str | None = None
     advertise: str | None = None
     migrate: bool = True
+    tls_cert: str | None = None
+    tls_key: str | None = None
     name: str | None = None
     admin_token: str | None = field(default=None, repr=False)
     admin_password: str | None = field(default=None, repr=False)
@@ -74,25 +75,20 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Invalid(f"cannot listen on {host} port {port}: {error}; choose another --host or --port") from None
 
 
-def _url(host: str, port: int) -> str:
+def _url(host: str, port: int, scheme: str) -> str:
     if host in ("0.0.0.0", "::", ""):
         host = socket.gethostname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-@contextmanager
-def _sole_use(db: Database) -> Iterator[None]:
-    lock = filelock.FileLock(f"{os.path.realpath(str(db.url.database))}.lock")
-    try:
-        lock.acquire(timeout=1)
-    except filelock.Timeout:
-        raise Conflict(
-            f"another server is using {db}; SQLite serves one node, a cluster needs PostgreSQL or MySQL"
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+def _check_tls(settings: Settings) -> None:
+    if settings.tls_key and not settings.tls_cert:
+        raise Invalid("--tls-key needs --tls-cert")
+    if settings.tls_cert:
+        try:
+            ssl.create_default_context(ssl.Purpose.CLIENT_AUTH).load_cert_chain(settings.tls_cert, settings.tls_key, "")
+        except OSError as error:
+            raise Invalid(f"cannot use --tls-cert and --tls-key, which take unencrypted PEM files: {error}") from None
 
 
 @asynccontextmanager
@@ -103,14 +99,15 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
     # Before anything is stored: a start that failed after making up the token would leave it to be overlooked.
     validate(TypeAdapter(dict[str, Password | None]), {"TICKWHEEL_ADMIN_PASSWORD": settings.admin_password})
     name = validate(TypeAdapter(dict[str, Label | None]), {"--name": settings.name or None})["--name"]
+    _check_tls(settings)
     async with AsyncExitStack() as stack:
         db = Database(settings.db)
         if db.dialect.embedded:
             db.create_file()
-            stack.enter_context(_sole_use(db))
+            stack.enter_context(backups.sole_use(db))
         stack.push_async_callback(db.close)
         listener = stack.enter_context(_listen(settings.host, settings.port))
-        url = _url(settings.host, listener.getsockname()[1])
+        url = _url(settings.host, listener.getsockname()[1], "https" if settings.tls_cert else "http")
         advertise = validate(TypeAdapter(dict[str, Address]), {"--advertise": settings.advertise or url})["--advertise"]
         await schema.prepare(db, migrate=settings.migrate)
 
@@ -126,6 +123,8 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
             ws_ping_interval=2,
             ws_ping_timeout=6,
             ws_per_message_deflate=False,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -135,6 +134,9 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         )
         config.load()
         await engine.join(zone)
+        async with db.write() as tx:
+            if await backups.skip_lost_ids(tx):
+                log.warning("restored_from_backup: new ids start well past those that were used since")
         stack.push_async_callback(services.runs.xxl_logs.stop)
         stack.push_async_callback(engine.stop)
         if name:
@@ -169,9 +171,7 @@ async def reset_admin(db_url: str, password: str | None) -> str | None:
         db, links = Database(db_url), Links()
         stack.push_async_callback(db.close)
         stack.push_async_callback(links.close)
-        if db.dialect.embedded and not os.path.exists(str(db.url.database)):
-            raise Invalid(f"there is no database {db}; give the server's with --db")
-        await schema.prepare(db, migrate=False)
+        await backups.open_existing(db)
         return await Users(Context(Engine(db, links, ""))).set_up_admin(password, reset=True)
 
 

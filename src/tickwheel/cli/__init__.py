@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tickwheel.cli import alerts, apps, calendars, demo, executor, files, imports, jobs, runs, server, users
+from tickwheel.cli import alerts, apps, calendars, demo, executor, files, imports, jobs, runs, server, upkeep, users
 from tickwheel.cli.options import group
 from tickwheel.cli.output import note
 from tickwheel.errors import TickwheelError
@@ -21,6 +21,7 @@ app = group(
 for command in (demo.demo, executor.dev, server.server, executor.executor, files.apply, files.export, apps.nodes):
     app.command()(command)
 app.command()(users.audit)
+app.command()(upkeep.doctor)
 app.add_typer(jobs.commands, name="jobs")
 app.add_typer(runs.commands, name="runs")
 app.add_typer(apps.commands, name="apps")

@@ -12,9 +12,10 @@ T = TypeVar("T")
 # Control characters but for tab and newline, the marks that reorder a line, and what UTF-8 cannot hold.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATE_STYLES = {
-    **dict.fromkeys(("succeeded", "active", "online"), "green"),
-    **dict.fromkeys(("failed", "timed_out", "lost", "missed", "offline"), "red"),
+    **dict.fromkeys(("succeeded", "active", "online", "ok"), "green"),
+    **dict.fromkeys(("failed", "timed_out", "lost", "missed", "offline", "problem"), "red"),
     **dict.fromkeys(("killed", "skipped", "paused", "held", "waiting", "draining", "drained", "disabled"), "yellow"),
+    "warning": "yellow",
     "running": "cyan",
 }
 

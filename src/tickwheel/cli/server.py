@@ -42,6 +42,12 @@ def server(
         str | None,
         typer.Option(envvar="TICKWHEEL_NAME", help="The cluster's name, such as Production. It is kept once given."),
     ] = None,
+    tls_cert: Annotated[
+        str | None, typer.Option(metavar="FILE", envvar="TICKWHEEL_TLS_CERT", help="Serve HTTPS with this PEM chain.")
+    ] = None,
+    tls_key: Annotated[
+        str | None, typer.Option(metavar="FILE", envvar="TICKWHEEL_TLS_KEY", help="Its key, unless the chain has it.")
+    ] = None,
     log_format: Annotated[
         LogFormat, typer.Option(envvar="TICKWHEEL_LOG_FORMAT", case_sensitive=False, help="Of the log on stderr.")
     ] = "text",
@@ -66,6 +72,8 @@ def server(
             admin_token=token,
             admin_password=password,
             name=name,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
         ),
         log_format,
     )

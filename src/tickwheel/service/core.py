@@ -13,11 +13,12 @@ from tickwheel.service.files import Files
 from tickwheel.service.fires import Fires
 from tickwheel.service.jobs import Jobs
 from tickwheel.service.retention import Retention
-from tickwheel.service.runs import ReadXxlLog, Runs
+from tickwheel.service.runs import Runs
 from tickwheel.service.totals import Totals
 from tickwheel.service.users import Users
 from tickwheel.service.why import Explainer
 from tickwheel.service.xxl import XxlExecutors
+from tickwheel.service.xxl_logs import ReadXxlLog
 
 
 class Services:

@@ -1,0 +1,15 @@
+"""The cluster's check-up."""
+
+from fastapi import APIRouter
+
+from tickwheel.model.documents import Page
+from tickwheel.model.findings import Finding
+from tickwheel.service import doctor
+from tickwheel.web.api.common import Do, Who
+
+router = APIRouter(tags=["cluster"])
+
+
+@router.get("/doctor")
+async def examine(do: Do, who: Who) -> Page[Finding]:
+    return Page(await doctor.examine_for(who, do.context.db))
