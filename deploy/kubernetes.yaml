@@ -1,0 +1,77 @@
+# Two nodes behind one Service. Push the image of deploy/Dockerfile to your registry and name it below, then:
+#   kubectl create secret generic tickwheel --from-literal=TICKWHEEL_DB=postgresql://... \
+#     --from-literal=TICKWHEEL_ADMIN_TOKEN=... --from-literal=TICKWHEEL_ADMIN_PASSWORD=...
+#   kubectl apply -f deploy/kubernetes.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tickwheel
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: { app: tickwheel }
+  template:
+    metadata:
+      labels: { app: tickwheel }
+    spec:
+      enableServiceLinks: false # or the Service would set TICKWHEEL_PORT to tcp://...
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 20
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: { app: tickwheel }
+      containers:
+        - name: server
+          image: registry.example/tickwheel:0.1.0
+          ports:
+            - { name: http, containerPort: 8080 }
+          envFrom:
+            - secretRef: { name: tickwheel }
+          env:
+            - name: POD_IP
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
+            - { name: TICKWHEEL_ADVERTISE, value: "http://$(POD_IP):8080" }
+            - { name: TICKWHEEL_ZONE, value: UTC }
+            - { name: TICKWHEEL_LOG_FORMAT, value: json }
+          startupProbe:
+            httpGet: { path: /healthz, port: http }
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: { path: /readyz, port: http }
+            periodSeconds: 2
+          resources: # no CPU limit: throttling makes runs late
+            requests: { cpu: 250m, memory: 256Mi }
+            limits: { memory: 1Gi }
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: tickwheel
+spec:
+  selector: { app: tickwheel }
+  ports:
+    - { name: http, port: 8080, targetPort: http }
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: tickwheel
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: { app: tickwheel }
