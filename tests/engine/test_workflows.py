@@ -156,3 +156,13 @@ async def test_an_unsound_graph_is_refused(sqlite_world):
     assert "shop/d depends on shop/b" in (await world.call("DELETE", "apps/shop/jobs/b", expect=409))["detail"]
     (warning,) = (await define(world, x={"every": "1h"}, y={"every": "7m"}, z={"depends_on": ["x", "y"]}))["warnings"]
     assert "shop/z" in warning
+
+
+async def test_a_hold_lets_a_workflow_that_has_begun_finish(sqlite_world):
+    executor = await sqlite_world.native(auto=False)
+    await define(sqlite_world, a={}, b={"depends_on": "a"})
+    await sqlite_world.trigger("a")
+    await sqlite_world.jump(1)
+    await sqlite_world.call("POST", "apps/shop/hold")
+    await finish(executor, "a")
+    assert started(executor) == ["a", "b"]

@@ -11,7 +11,8 @@ async def test_a_run_has_exactly_the_twelve_fields_and_the_headers(world):
     run_id = await world.trigger()
     _, body, headers = executor.calls[0]
     assert body == {
-        "jobId": 1, "executorHandler": "work", "executorParams": "中文 x=1", "executorBlockStrategy": "SERIAL_EXECUTION",
+        "jobId": 1, "executorHandler": "work", "executorParams": "中文 x=1",
+        "executorBlockStrategy": "SERIAL_EXECUTION",
         "executorTimeout": 2, "logId": run_id, "logDateTime": world.clock.ms, "glueType": "BEAN", "glueSource": "",
         "glueUpdatetime": world.clock.ms, "broadcastIndex": 0, "broadcastTotal": 1,
     }  # fmt: skip

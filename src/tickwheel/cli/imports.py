@@ -167,7 +167,7 @@ def crontab(
     """Print a crontab as a jobs file of shell scripts."""
     from pydantic import TypeAdapter
 
-    from tickwheel.cli.jobsfile import _read_text
+    from tickwheel.cli.jobsfile import read_text
     from tickwheel.cli.yamltext import dump_yaml
     from tickwheel.importers.crontab import read_crontab
     from tickwheel.model.documents import validate
@@ -177,7 +177,7 @@ def crontab(
     title = getattr(file, "name", "<stdin>")
     app = validate(TypeAdapter(dict[str, Name]), {"--app": app})["--app"]
     system = system or os.path.abspath(title).startswith(("/etc/crontab", "/etc/cron.d/"))
-    found = read_crontab(_read_text(file, title), title, app, load_zone(zone).key, system=system)
+    found = read_crontab(read_text(file, title), title, app, load_zone(zone).key, system=system)
     for each in found.notes:
         note(each)
     print(dump_yaml(({} if _exists(app) else {"apps": [{"name": app}]}) | {"jobs": found.jobs}), end="")

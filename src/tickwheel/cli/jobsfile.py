@@ -27,7 +27,7 @@ Problem = tuple[int, str]
 
 
 def read_jobs_file(file: BinaryIO, name: str) -> Document:
-    tree = load_yaml(_read_text(file, name), name)
+    tree = load_yaml(read_text(file, name), name)
     if not isinstance(tree, Block):
         found = "is empty" if tree is None else "is not a jobs file"
         raise Invalid(f"{name} {found}; it should begin with 'apps:' or 'jobs:'")
@@ -54,7 +54,7 @@ def secret_from(variable: object) -> str:
     raise Invalid(f"the environment variable {excerpt(variable)} is unset or empty; set it to the secret")
 
 
-def _read_text(file: BinaryIO, name: str) -> str:
+def read_text(file: BinaryIO, name: str) -> str:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise TooLarge(f"{name} is larger than the limit of {MAX_BYTES >> 20} MiB; split it by app")

@@ -42,8 +42,8 @@ class Requests:
 
     def follow(self, job: Job, due: int, verdict: Verdict) -> None:
         now = self.clock.now()
-        if now >= job.app.window.end:
-            return  # a held app fires nothing
+        if due >= job.app.window.end:
+            return  # a held app only finishes the workflows that began before the hold
         fire = Fire(job, due, job.plan.grace_around(now), Cause.PARENT, verdict.key, None, verdict.inputs)
         self.dispatcher.turns.make_runs(fire, now, shards=1 if verdict.skip else None, attempt=verdict.attempt)
         if verdict.skip:
