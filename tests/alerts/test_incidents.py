@@ -83,6 +83,18 @@ async def test_time_limits_open_and_close_incidents(world):
     assert len(await incidents(world)) == 3
 
 
+async def test_a_sharded_fire_that_ends_just_too_late_closes_the_incident_for_no_success(w, receiver):
+    native = await w.native(auto=False)
+    await w.job(shards=2, alerts={"no_success_for": "1h"})
+    await w.jump(3000)
+    first, second = (run["id"] for run in (await w.act("trigger"))["runs"])
+    await native.finish(first)
+    await alert(w, 3601)
+    await native.finish(second)
+    await alert(w)
+    assert receiver.news() == [("opened", "job", "no_success"), ("closed", "job", "no_success")]
+
+
 async def test_nodes_that_overlap_count_each_failure_once(world, receiver):
     await world.call("POST", "apply", {"channels": [receiver.channel()]})
     await world.native()

@@ -68,7 +68,8 @@ class Book:
         self._folded: list[tuple[Incident, int, int]] = []
 
     def open(self, app_id: int, job_id: int, topic: str, cause: IncidentCause, **fields: Any) -> Incident:
-        incident = Incident(0, app_id, job_id, topic, self.now, cause, self.now, notify_at=self.now, **fields)
+        fields = {"last_at": self.now, "notify_at": self.now, **fields}
+        incident = Incident(0, app_id, job_id, topic, self.now, cause, **fields)
         self._new.append(incident)
         return incident
 

@@ -170,7 +170,8 @@ class Watcher:
             since = now if app is None or now >= app.held_from else max(since, app.fires_from)
             limit_ms, deadline = self._deadline(job, app, since)
             if now >= deadline and job.id not in known and job.app_id not in self._missing_at:
-                later = {"due_at": since - limit_ms, "fire_key": -1}  # bounds the search for a success
+                # Any success after the last one closes it, also of a fire whose first shards have ended already.
+                later = {"last_at": since + 1, "due_at": since - limit_ms, "fire_key": -1}
                 opening[job.app_id, job.id, cause] = {"cause": cause, "message": _limit_text(limit_ms), **later}
             next_look = min(deadline, now + LOOK_FOR_SUCCESS_MS) if deadline > now else now + RESTART_MS
             rows.append((job.id, since, next_look))

@@ -164,7 +164,7 @@ class IncidentInfo:
     calendar: str | None
     opened_at: datetime
     last_at: datetime
-    """When its latest failure was."""
+    """When its latest failure was; for `no_success`, since when there has been none."""
     closed_at: datetime | None
     resolution: Resolution | None
     count: int
