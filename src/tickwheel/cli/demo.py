@@ -20,6 +20,12 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WELCOME = """\
 Tickwheel is running at {url} with {executors} executors and {jobs} sample jobs.
 
+  Console:   {url}/
+  User:      admin
+  Password:  {password}
+
+The day of history that it shows is made up; the runs from now on are real.
+
 Try these in another terminal:
 
   export TICKWHEEL_SERVER={url} TICKWHEEL_TOKEN={token}
@@ -52,17 +58,24 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _start(stack: ExitStack, port: int | None) -> tuple["LocalServer", list["Child"]]:
+    import asyncio
+    import secrets
     import tempfile
 
-    from tickwheel.cli import demo_app
+    from pydantic import TypeAdapter
+
+    from tickwheel.cli import demo_app, demo_history
     from tickwheel.cli.local import START_SECONDS, child_command, local_server
     from tickwheel.model.documents import DOCUMENT, validate
+    from tickwheel.model.users import UserBody
 
     note("Starting a server and its executors...")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tickwheel-demo-"))
-    server = stack.enter_context(local_server(f"sqlite:///{folder}/demo.db", port))
+    db_url = f"sqlite:///{folder}/demo.db"
+    asyncio.run(demo_history.make_room(db_url))
+    server = stack.enter_context(local_server(db_url, port, TICKWHEEL_NAME="Demo"))
     client, app = server.client, demo_app.APP
-    client.apply(validate(DOCUMENT, {"apps": [{"name": app, "description": "Sample jobs"}]}))
+    client.apply(validate(DOCUMENT, {"apps": demo_app.APPS, "calendars": demo_app.CALENDARS}))
     settings = {"TICKWHEEL_SERVER": server.url, "TICKWHEEL_TOKEN": client.new_token(app)}
     command = ["executor", f"{demo_app.__name__}:executor"]
     children = [server.child, *(stack.enter_context(child_command(command, settings)) for _ in range(EXECUTORS))]
@@ -73,8 +86,24 @@ def _start(stack: ExitStack, port: int | None) -> tuple["LocalServer", list["Chi
             raise Unavailable(f"the executors had not connected after {START_SECONDS} s")
         _pause(children)
     client.apply(validate(DOCUMENT, {"jobs": [{"app": app, **job} for job in demo_app.JOBS]}))
+    client.hold(demo_app.HELD_APP)
+    client.apply(validate(DOCUMENT, {"jobs": [{"app": app, **job} for job in demo_app.EDITED]}))
+    asyncio.run(demo_history.make_up(db_url, client.cluster().zone))
+    for name, user in demo_app.USERS.items():
+        client.put_user(name, validate(TypeAdapter(UserBody), {"password": secrets.token_hex(16), **user}))
+    for name in demo_app.TRIGGERED:
+        client.trigger(app, name)
     jobs = len(demo_app.JOBS)
-    say(_WELCOME.format(url=server.url, token=server.token, executors=EXECUTORS, jobs=jobs, program=_program()))
+    say(
+        _WELCOME.format(
+            url=server.url,
+            token=server.token,
+            password=server.password,
+            executors=EXECUTORS,
+            jobs=jobs,
+            program=_program(),
+        )
+    )
     return server, children
 
 
@@ -99,7 +128,7 @@ def _watch(server: "LocalServer", children: list["Child"]) -> None:
                 due = instant(run.due_at.astimezone().replace(microsecond=0))
                 late = "" if run.lateness_ms is None else f"{run.lateness_ms} ms late"
                 job = f"{run.app}/{run.job}"
-                say(f"{due}  run {run.id:<5} {job:<18} {run.state:<9} {late:>11}  {run.executor or ''}  {detail(run)}")
+                say(f"{due}  run {run.id:<5} {job:<24} {run.state:<9} {late:>11}  {run.executor or ''}  {detail(run)}")
         seen = {run.id for run in runs}
         _pause(children[:1])  # an executor that the user kills is part of the show
 

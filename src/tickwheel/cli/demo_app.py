@@ -2,11 +2,37 @@
 
 import asyncio
 import os
+import random
 import time
 
 from tickwheel import Executor, Run
 
 APP = "demo"
+HELD_APP = "legacy"
+APPS = [
+    {"name": APP, "description": "Sample jobs"},
+    {"name": HELD_APP, "description": "Held, as an app is after an import from XXL-JOB", "xxl_scripts": True},
+]
+CALENDARS = [{"name": "us-business", "country": "US", "description": "Weekdays, but for federal holidays"}]
+USERS: dict[str, dict[str, object]] = {
+    "on-call": {"roles": {APP: "operator", HELD_APP: "viewer"}},
+    "developer": {"roles": {APP: "editor"}, "scripts": True},
+}
+_SCRIPT = """#!/bin/sh
+# Compress the logs that are over a week old.
+for file in $(find /var/log/shop -name '*.log' -mtime +7); do
+    gzip "$file" && echo "compressed $file"
+done
+"""
+_ORDERS: dict[str, object] = {
+    "name": "sync-orders",
+    "cron": "*/20 * 7-21 * * ?",
+    "handler": "copy_rows",
+    "params": "orders",
+    "owner": "Payments team",
+    "tags": ["billing"],
+    "description": "Copies new orders during opening hours",
+}
 JOBS: list[dict[str, object]] = [
     {"name": "heartbeat", "every": "2s", "handler": "greet", "description": "Takes turns on the executors"},
     {"name": "report", "cron": "*/5 * * * * ?", "handler": "build_report", "description": "Logs and shows progress"},
@@ -26,7 +52,39 @@ JOBS: list[dict[str, object]] = [
         "description": "Fails at first, and is retried",
     },
     {"name": "hello", "handler": "greet", "params": "world", "description": "Runs only when triggered"},
+    {"name": "reindex", "handler": "reindex", "description": "Takes ten minutes: watch its log, then kill it"},
+    _ORDERS,
+    {
+        "name": "partner-feed",
+        "cron": "*/5 * * * *",
+        "handler": "fetch_feed",
+        "owner": "Catalog team",
+        "description": "Keeps failing, and so has an incident",
+    },
+    {
+        "name": "extract",
+        "cron": "* * * * *",
+        "handler": "copy_rows",
+        "tags": ["etl"],
+        "description": "Starts a workflow",
+    },
+    {"name": "clean-orders", "depends_on": ["extract"], "handler": "copy_rows", "shards": 2, "tags": ["etl"]},
+    {"name": "clean-customers", "depends_on": ["extract"], "handler": "copy_rows", "tags": ["etl"]},
+    {"name": "publish", "depends_on": ["clean-orders", "clean-customers"], "handler": "build_report", "tags": ["etl"]},
+    {
+        "name": "invoices",
+        "cron": "30 2 * * *",
+        "zone": "America/New_York",
+        "calendar": "us-business",
+        "handler": "build_report",
+        "tags": ["billing"],
+        "description": "Runs on working days only",
+    },
+    {"name": "newsletter", "cron": "0 9 * * MON", "handler": "greet", "paused": True},
+    {"app": HELD_APP, "name": "rotate-logs", "cron": "0 0 3 * * ?", "script": {"language": "shell", "source": _SCRIPT}},
 ]
+EDITED = [_ORDERS | {"timeout": "2m", "retries": 3}]
+TRIGGERED = ["partner-feed", "extract", "reindex"]
 
 executor = Executor(APP)
 
@@ -58,3 +116,26 @@ def sync(run: Run) -> str:
     if run.attempt == 1:
         raise ConnectionError("this job fails on purpose at first")
     return "in sync"
+
+
+@executor.handler("copy_rows")
+async def copy_rows(run: Run) -> str:
+    rows = random.randint(200, 900)
+    run.log.info("copying %d rows", rows)
+    await asyncio.sleep(rows / 300)
+    return f"{rows} rows"
+
+
+@executor.handler("fetch_feed")
+def fetch_feed(run: Run) -> None:
+    run.log.info("asking the partner for its feed")
+    raise ConnectionError("the partner's server answered 503")
+
+
+@executor.handler("reindex")
+async def reindex(run: Run) -> str:
+    for batch in range(1, 601):
+        run.log.info("indexed batch %d of 600", batch)
+        run.progress(batch / 600)
+        await asyncio.sleep(1)
+    return "600 batches"

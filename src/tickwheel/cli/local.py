@@ -43,6 +43,8 @@ class LocalServer:
     url: str
     token: str
     """The administrator's."""
+    password: str
+    """Of the user admin."""
     client: Client
     child: Child
 
@@ -78,12 +80,13 @@ def child_command(args: list[str], settings: Mapping[str, str]) -> Iterator[Chil
 
 
 @contextmanager
-def local_server(db_url: str, port: int | None, admin_token: str | None = None) -> Iterator[LocalServer]:
+def local_server(db_url: str, port: int | None, admin_token: str | None = None, **more: str) -> Iterator[LocalServer]:
     """A server on loopback that is ready. Port 0 is any free one, and None is 8080 if that is free."""
     port = _choose_port(port)
     url, token = f"http://{HOST}:{port}", admin_token or secrets.token_hex(20)
+    password = secrets.token_hex(6)
     args = ["server", "--host", HOST, "--port", str(port)]
-    settings = {"TICKWHEEL_DB": db_url, "TICKWHEEL_ADMIN_TOKEN": token}
+    settings = {"TICKWHEEL_DB": db_url, "TICKWHEEL_ADMIN_TOKEN": token, "TICKWHEEL_ADMIN_PASSWORD": password, **more}
     with child_command(args, settings) as child, Client(url, token) as client:
         deadline = time.monotonic() + START_SECONDS
         while not client.ready():
@@ -91,7 +94,7 @@ def local_server(db_url: str, port: int | None, admin_token: str | None = None) 
             if time.monotonic() > deadline:
                 raise Unavailable(f"the server at {url} was not ready after {START_SECONDS} s")
             time.sleep(0.05)
-        yield LocalServer(url, token, client, child)
+        yield LocalServer(url, token, password, client, child)
 
 
 def _choose_port(port: int | None) -> int:

@@ -3,7 +3,25 @@
 from fastapi import FastAPI
 
 from tickwheel.service.core import Services
+from tickwheel.service.forecast import Forecast
+from tickwheel.service.overview import Overview
+from tickwheel.web.console import alerts, apps, calendars, editing, jobs, overview, people, runs, workflows
+from tickwheel.web.console.assets import Assets
+from tickwheel.web.console.prefixes import StripPrefix
+from tickwheel.web.console.rendering import Renderer
+from tickwheel.web.console.visits import Console
+
+ROUTERS = [each.router for each in (overview, jobs, editing, runs, workflows, apps, calendars, alerts, people)]
 
 
 def mount(app: FastAPI, services: Services) -> None:
     """Add this face's routes."""
+    assets = Assets()
+    app.state.console = Console(
+        services, Overview(services.context), Forecast(services.context), Renderer(assets.version)
+    )
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/assets", assets)
+    paths = [getattr(route, "path", "") for router in ROUTERS for route in router.routes]
+    app.add_middleware(StripPrefix, own={"api", "assets", *(path.split("/")[1] for path in paths)})

@@ -1,0 +1,21 @@
+import "uplot/dist/uPlot.min.css";
+import "./base.css";
+import "./parts.css";
+import htmx from "htmx.org";
+import "./controls.js";
+import "./requests.js";
+import { followLog } from "./log.js";
+
+// The libraries are large, so each is fetched only by a page that needs it.
+const WIDGETS = {
+  "[data-chart]": async (element) => (await import("./chart.js")).drawChart(element),
+  "[data-graph]": async (element) => (await import("./graph.js")).drawGraph(element),
+  "[data-editor]": async (element) => (await import("./editor.js")).attachEditor(element),
+  "[data-log]": followLog,
+};
+
+htmx.onLoad((root) => {
+  for (const [selector, start] of Object.entries(WIDGETS)) {
+    for (const element of root.querySelectorAll(selector)) start(element);
+  }
+});

@@ -1,0 +1,126 @@
+"""Incidents, silences and the channels that hear of them."""
+
+from fastapi import Response
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, NotFound
+from tickwheel.model.alerts import ChannelBody, ChannelInfo, ChannelTest, IncidentState, Silence
+from tickwheel.model.documents import validate
+from tickwheel.model.values import excerpt
+from tickwheel.service.callers import Right
+from tickwheel.web.console import forms
+from tickwheel.web.console.apps import NAME, name_taken
+from tickwheel.web.console.forms import Field
+from tickwheel.web.console.languages import N_
+from tickwheel.web.console.visits import PAGE_SIZE, User, Visit, new_router
+
+SILENCE = [
+    Field("app", N_("App"), N_("Empty means the whole cluster.")),
+    Field("job", N_("Job"), N_("Empty means the whole app.")),
+    Field("duration", N_("For how long")),
+    Field("comment", N_("Comment")),
+]
+CHANNEL = [
+    Field(
+        "url",
+        N_("URL"),
+        N_(
+            "An Apprise URL such as mailto://… or dingtalk://…, or a webhook's. It is never shown again; empty leaves it as it is."
+        ),
+        "password",
+    ),
+    Field("secret", N_("Signing secret"), N_("For a webhook only."), "password"),
+    Field("description", N_("Description"), kind="prose"),
+    Field("default", N_("Default"), N_("It hears of the jobs and apps that name no channels."), "flag"),
+]
+TEST = [Field("mail_to", N_("Send the test to"), N_("Empty means the recipients in its URL."))]
+
+router = new_router()
+_BODY = TypeAdapter(ChannelBody)
+_INFO = TypeAdapter(ChannelInfo)
+
+
+@router.get("/incidents")
+async def list_incidents(v: User) -> Response:
+    state = IncidentState.CLOSED if v.filter("state") == "closed" else IncidentState.OPEN
+    filters = {name: v.filter(name) for name in ("app", "job", "cursor")}
+    return await v.page(
+        "incidents.html",
+        page=await v.do.alerts.incidents(v.who, state=state, limit=PAGE_SIZE, **filters),
+        apps=await v.overview.app_ids(v.who),
+        operated=await v.overview.app_ids(v.who, Right.OPERATE),
+        silences=await v.do.alerts.silences(v.who),
+        has_channels=bool(await v.do.alerts.channels(v.who)),
+        fields=SILENCE,
+    )
+
+
+@router.post("/incidents/{incident_id}/close")
+async def close_incident(v: User, incident_id: int) -> Response:
+    await v.do.alerts.close(v.who, incident_id)
+    return v.done(v.gettext("Closed. If its cause lasts, a new incident opens."))
+
+
+@router.post("/silences")
+async def silence(v: User) -> Response:
+    await v.do.alerts.silence(v.who, validate(TypeAdapter(Silence), await v.read(SILENCE)))
+    return v.done(v.gettext("Saved."))
+
+
+@router.post("/silences/{silence_id}/end")
+async def end_silence(v: User, silence_id: int) -> Response:
+    await v.do.alerts.end_silence(v.who, silence_id)
+    return v.done()
+
+
+@router.get("/channels")
+async def list_channels(v: User) -> Response:
+    return await v.page("channels.html", channels=await v.do.alerts.channels(v.who))
+
+
+@router.get("/new/channel")
+async def new_channel(v: User) -> Response:
+    v.who.need_admin("change alert channels")
+    return await v.page("channel.html", channel=None, fields=[NAME, *CHANNEL], texts={"default": "on"})
+
+
+@router.post("/new/channel")
+async def create_channel(v: User) -> Response:
+    name = (await v.texts()).get("name", "").strip()
+    if any(channel.name == name for channel in await v.do.alerts.channels(v.who)):
+        raise name_taken(v)
+    return await _store(v, name)
+
+
+async def _store(v: Visit, name: str) -> Response:
+    await v.do.alerts.put_channel(v.who, name, validate(_BODY, await v.read(CHANNEL)))
+    return v.done(v.gettext("Saved."), "channels")
+
+
+@router.get("/channels/{name}")
+async def show_channel(v: User, name: str) -> Response:
+    v.who.need_admin("change alert channels")
+    for channel in await v.do.alerts.channels(v.who):
+        if channel.name == name:
+            texts = forms.texts_of(CHANNEL, _INFO.dump_python(channel), v.zone)
+            return await v.page("channel.html", channel=channel, fields=CHANNEL, texts=texts, test=TEST)
+    raise NotFound(f"there is no channel {excerpt(name)}")
+
+
+@router.post("/channels/{name}")
+async def save_channel(v: User, name: str) -> Response:
+    return await _store(v, name)
+
+
+@router.post("/channels/{name}/test")
+async def test_channel(v: User, name: str) -> Response:
+    tested = await v.do.alerts.test_channel(v.who, name, validate(TypeAdapter(ChannelTest), await v.read(TEST)).mail_to)
+    if not tested.delivered:
+        raise Conflict(v.gettext("The test was not delivered: %(error)s") % {"error": tested.error})
+    return v.done(v.gettext("The test was delivered."))
+
+
+@router.post("/channels/{name}/delete")
+async def delete_channel(v: User, name: str) -> Response:
+    await v.do.alerts.delete_channel(v.who, name)
+    return v.done(v.gettext("Deleted."), "channels")

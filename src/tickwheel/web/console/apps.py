@@ -1,0 +1,133 @@
+"""Apps, their executors and tokens, and the nodes."""
+
+import dataclasses
+from typing import Any
+
+from fastapi import Response
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict
+from tickwheel.model.apps import AppInfo, AppSpec
+from tickwheel.model.documents import DOCUMENT, Drain, Hold, Rotation, validate
+from tickwheel.web.console import forms
+from tickwheel.web.console.display import app_url
+from tickwheel.web.console.forms import Field
+from tickwheel.web.console.job_fields import AUDIENCE
+from tickwheel.web.console.languages import N_
+from tickwheel.web.console.visits import User, Visit, new_router
+
+NAME = Field("name", N_("Name"), N_("Letters, digits and . _ - : @. It cannot be changed later."))
+GENERAL = [
+    Field("description", N_("Description"), kind="prose"),
+    Field("max_concurrent", N_("Most runs at once"), N_("Empty means no limit.")),
+]
+XXL = [
+    Field(
+        "xxl_token",
+        N_("XXL access token"),
+        N_("The one that its executors know. Empty leaves it as it is."),
+        "password",
+    ),
+    Field("addresses", N_("Addresses"), N_("Executors that do not register, one on each line."), "lines"),
+    Field("xxl_scripts", N_("Send scripts to XXL executors"), kind="flag"),
+    Field(
+        "xxl_without_token",
+        N_("Accept XXL executors without a token"),
+        N_("Anybody who can reach this server could then take the app's runs."),
+        "flag",
+    ),
+]
+FROM = [Field("start", N_("From"), N_("Empty means now."), "instant")]
+ALERTS = [*AUDIENCE, Field("alerts.no_executor_for", N_("Alert after no executor for"), example="2m")]
+FOLDED = {N_("XXL-JOB executors"): XXL, N_("Alerts"): ALERTS}
+FIELDS = [*GENERAL, *XXL, *ALERTS]
+
+router = new_router()
+_INFO = TypeAdapter(AppInfo)
+
+
+def _document(app: AppInfo) -> dict[str, Any]:
+    fields = {"name", *(each.name for each in dataclasses.fields(AppSpec))}
+    return dict(_INFO.dump_python(app, mode="json", include=fields, exclude_none=True))
+
+
+def name_taken(v: Visit) -> Conflict:
+    return Conflict(v.gettext("That name is taken. Choose another."))
+
+
+async def apply_one(v: Visit, section: str, entry: dict[str, Any], *, new: bool = False) -> str:
+    """Store one entry of a jobs file. With `new`, refuse to replace one. Gives the warnings, if there are any."""
+    document = validate(DOCUMENT, {section: [entry]})
+    if new:
+        trial = await v.do.files.apply(v.who, document, dry_run=True)
+        if not any(change.action == "create" for change in trial.changes):
+            raise name_taken(v)
+    return "\n".join((await v.do.files.apply(v.who, document)).warnings)
+
+
+@router.get("/apps")
+async def list_apps(v: User) -> Response:
+    return await v.page("apps.html", apps=await v.do.apps.all(v.who))
+
+
+@router.get("/new/app")
+async def new_app(v: User) -> Response:
+    v.who.need_admin("change apps")
+    return await v.page("app_form.html", app=None, name=NAME, general=GENERAL, folded=FOLDED, texts={})
+
+
+@router.post("/new/app")
+async def create_app(v: User) -> Response:
+    entry = await v.read([NAME, *FIELDS])
+    await apply_one(v, "apps", entry, new=True)
+    return v.done(v.gettext("The app has been created."), app_url(entry["name"]))
+
+
+@router.get("/apps/{app}")
+async def show_app(v: User, app: str) -> Response:
+    (found,) = await v.do.apps.all(v.who, app)
+    return await v.page("app.html", app=found, executors=await v.do.apps.executors(v.who, app), start=FROM)
+
+
+@router.get("/apps/{app}/edit")
+async def edit_app(v: User, app: str) -> Response:
+    v.who.need_admin("change apps")
+    (found,) = await v.do.apps.all(v.who, app)
+    texts = forms.texts_of(FIELDS, _document(found), v.zone)
+    return await v.page("app_form.html", app=found, general=GENERAL, folded=FOLDED, texts=texts)
+
+
+@router.post("/apps/{app}/edit")
+async def save_app(v: User, app: str) -> Response:
+    (found,) = await v.do.apps.all(v.who, app)
+    await apply_one(v, "apps", await v.read(FIELDS, _document(found)))
+    return v.done(v.gettext("Saved."), app_url(app))
+
+
+@router.post("/apps/{app}/token")
+async def new_token(v: User, app: str) -> Response:
+    rotation = validate(TypeAdapter(Rotation), {"overlap": (await v.texts()).get("overlap", "0s")})
+    return await v.page("secret.html", token=await v.do.apps.new_token(v.who, app, rotation.overlap))
+
+
+@router.post("/apps/{app}/drain")
+async def drain(v: User, app: str) -> Response:
+    await v.do.apps.drain(v.who, app, validate(TypeAdapter(Drain), await v.texts()))
+    return v.done()
+
+
+@router.post("/apps/{app}/hold")
+async def hold(v: User, app: str, held: bool) -> Response:
+    await v.do.apps.set_held(v.who, app, held, validate(TypeAdapter(Hold), await v.read(FROM)).start)
+    return v.done(v.gettext("Saved."))
+
+
+@router.post("/apps/{app}/delete")
+async def delete_app(v: User, app: str) -> Response:
+    await v.do.apps.delete(v.who, app)
+    return v.done(v.gettext("Deleted."), "apps")
+
+
+@router.get("/nodes")
+async def list_nodes(v: User) -> Response:
+    return await v.page("nodes.html", nodes=await v.do.apps.nodes(v.who), this_node=v.do.engine.lease.node_id)

@@ -1,0 +1,103 @@
+"""Calendars."""
+
+from datetime import datetime
+from itertools import groupby
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import Query, Response
+
+from tickwheel.errors import NotFound
+from tickwheel.model.calendars import CALENDAR_SPEC, CalendarInfo
+from tickwheel.model.values import excerpt
+from tickwheel.web.console import forms
+from tickwheel.web.console.apps import NAME, apply_one
+from tickwheel.web.console.forms import Field
+from tickwheel.web.console.languages import N_
+from tickwheel.web.console.visits import User, Visit, new_router
+
+_DAYS = N_("One on each line, like 2027-10-01 or 2027-10-01..2027-10-07.")
+FIELDS = [
+    Field("country", N_("Country"), N_("An ISO code such as CN or DE-BY brings its public holidays.")),
+    Field("description", N_("Description"), kind="prose"),
+    Field(
+        "weekend",
+        N_("Weekend"),
+        N_("Such as sat, sun. Empty means the country's, and none means no weekend."),
+        "list_or_none",
+    ),
+    Field("known_years", N_("Known years"), N_("Years whose holidays you have listed in full."), "list"),
+    Field("holidays", N_("More holidays"), _DAYS, "lines"),
+    Field("working_days", N_("More working days"), _DAYS, "lines"),
+    Field(
+        "blackouts",
+        N_("Blackouts"),
+        N_("One on each line, like 2027-10-01 22:00+08:00 .. 2027-10-02 06:00+08:00."),
+        "lines",
+    ),
+]
+
+router = new_router()
+
+
+async def _find(v: Visit, name: str) -> CalendarInfo:
+    for calendar in await v.do.calendars.all(v.who):
+        if calendar.name == name:
+            return calendar
+    raise NotFound(f"there is no calendar {excerpt(name)}")
+
+
+def _shown(v: Visit, calendar: CalendarInfo) -> dict[str, Any]:
+    def local(instant: datetime) -> str:
+        return instant.astimezone(v.zone).isoformat(" ")
+
+    spec = calendar.definition
+    document = dict(CALENDAR_SPEC.dump_python(spec, mode="json", exclude_none=True))
+    blackouts = [f"{local(each.start)} .. {local(each.end)}" for each in spec.blackouts]
+    return document | {"blackouts": blackouts}
+
+
+async def _store(v: Visit, entry: dict[str, Any], *, new: bool) -> Response:
+    windows = (line.partition("..") for line in entry.get("blackouts", []))
+    entry["blackouts"] = [
+        {"start": forms.instant("blackouts", start, v.zone), "end": forms.instant("blackouts", end, v.zone)}
+        for start, _, end in windows
+    ]
+    warnings = await apply_one(v, "calendars", entry, new=new)
+    return v.done(warnings or v.gettext("Saved."), f"calendars/{quote(entry['name'], safe='')}")
+
+
+@router.get("/calendars")
+async def list_calendars(v: User) -> Response:
+    return await v.page("calendars.html", calendars=await v.do.calendars.all(v.who))
+
+
+@router.get("/new/calendar")
+async def new_calendar(v: User) -> Response:
+    v.who.need_admin("change calendars")
+    return await v.page("calendar.html", calendar=None, fields=[NAME, *FIELDS], texts={})
+
+
+@router.post("/new/calendar")
+async def create_calendar(v: User) -> Response:
+    return await _store(v, await v.read([NAME, *FIELDS]), new=True)
+
+
+@router.get("/calendars/{name}")
+async def show_calendar(v: User, name: str, year: Annotated[int | None, Query(ge=1970, le=2999)] = None) -> Response:
+    calendar, year = await _find(v, name), year or v.now.astimezone(v.zone).year
+    days = await v.do.calendars.days(v.who, name, year)
+    months = [list(month) for _, month in groupby(days, key=lambda each: each.day.month)]
+    texts = forms.texts_of(FIELDS, _shown(v, calendar), v.zone)
+    return await v.page("calendar.html", calendar=calendar, year=year, months=months, fields=FIELDS, texts=texts)
+
+
+@router.post("/calendars/{name}")
+async def save_calendar(v: User, name: str) -> Response:
+    return await _store(v, await v.read(FIELDS, {"name": name, **_shown(v, await _find(v, name))}), new=False)
+
+
+@router.post("/calendars/{name}/delete")
+async def delete_calendar(v: User, name: str) -> Response:
+    await v.do.calendars.delete(v.who, name)
+    return v.done(v.gettext("Deleted."), "calendars")

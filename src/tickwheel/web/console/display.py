@@ -1,0 +1,122 @@
+"""Times, durations and schedules as people read them."""
+
+from datetime import date, datetime
+from functools import lru_cache
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+from babel.dates import format_date, format_timedelta
+from cron_descriptor import ExpressionDescriptor, FormatError, Options
+
+from tickwheel.model.jobs import When
+from tickwheel.model.runs import OPEN, RunInfo, State, deciding_runs
+from tickwheel.model.values import MILLISECOND, format_duration, from_ms
+from tickwheel.web.console.languages import translations
+
+_NICKNAMES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
+
+
+def app_url(app: str) -> str:
+    return f"apps/{quote(app, safe='')}"
+
+
+def job_url(app: str, job: str) -> str:
+    return f"{app_url(app)}/jobs/{quote(job, safe='')}"
+
+
+def zone_label(instant: datetime, zone: ZoneInfo | None = None) -> str:
+    """An offset, because abbreviations are ambiguous: CST is both Shanghai and Chicago."""
+    offset = f"{instant.astimezone(zone) if zone else instant:%z}"
+    hours, minutes = int(offset[1:3]), offset[3:5]
+    if minutes != "00":
+        return f"UTC{offset[0]}{hours}:{minutes}"
+    return f"UTC{offset[0]}{hours}" if hours else "UTC"
+
+
+def moment(instant: datetime | int, zone: ZoneInfo | None = None, precise: bool = False) -> str:
+    """Without a zone, in the instant's own."""
+    local = from_ms(instant) if isinstance(instant, int) else instant
+    local = local.astimezone(zone) if zone else local
+    fraction = f".{local.microsecond // 1000:03}" if precise else ""
+    return f"{local:%Y-%m-%d %H:%M:%S}{fraction} {zone_label(local)}"
+
+
+def number(value: float) -> str:
+    return f"{round(value):,}"
+
+
+def elapsed(ms: float) -> str:
+    if abs(ms) < 1000:
+        return f"{round(ms)} ms"
+    return f"{ms / 1000:.1f} s" if ms < 60_000 else format_duration(round(ms / 1000) * 1000 * MILLISECOND)
+
+
+def run_ms(run: RunInfo, now: datetime) -> int | None:
+    """How long it ran, or has been running."""
+    return None if run.started_at is None else max(0, ((run.finished_at or now) - run.started_at) // MILLISECOND)
+
+
+def telling_run(runs: list[RunInfo]) -> RunInfo | None:
+    """The run whose state is its fire's: one that is going, or else one that did not succeed."""
+    return min(deciding_runs(runs), key=lambda run: (run.state not in OPEN, run.state is State.SUCCEEDED), default=None)
+
+
+def last_line(message: str | None) -> str:
+    """Which is the point of a traceback."""
+    return (message or "").strip().rpartition("\n")[2][:200]
+
+
+class Display:
+    """What depends on the language."""
+
+    def __init__(self, language: str) -> None:
+        self.locale = {"en": "en_US"}.get(language, language.replace("-", "_"))
+        self.gettext = translations(language).gettext
+
+    def relative(self, instant: datetime, now: datetime) -> str:
+        if abs((instant - now).total_seconds()) < 1:
+            return self.gettext("now")
+        return format_timedelta(instant - now, add_direction=True, threshold=1.5, locale=self.locale)
+
+    def date_name(self, day: date, pattern: str) -> str:
+        return format_date(day, pattern, locale=self.locale)
+
+    def schedule(self, when: When) -> str:
+        _ = self.gettext
+        if when.cron:
+            return _cron_in_words(when.cron, self.locale, _("%(one)s; or %(other)s"))
+        if when.every:
+            return _("Every %(interval)s") % {"interval": format_duration(when.every)}
+        if when.fixed_delay:
+            return _("%(interval)s after each run ends") % {"interval": format_duration(when.fixed_delay)}
+        if when.at:
+            return _("Once, at %(time)s") % {"time": moment(when.at)}
+        if parents := getattr(when, "depends_on", ()):
+            return _("After %(parents)s") % {"parents": ", ".join(parents)}
+        return _("Only when triggered")
+
+
+@lru_cache(maxsize=4096)
+def _cron_in_words(cron: str, locale: str, either: str) -> str:
+    fields = _NICKNAMES.get(cron.lower(), cron).upper().split()
+    if len(fields) == 5 and "*" not in (fields[2][0], fields[4][0]):  # the library would say "and"
+        halves = (" ".join([*fields[:n], "*", *fields[n + 1 :]]) for n in (4, 2))
+        return either % dict(zip(("one", "other"), (_cron_in_words(h, locale, either) for h in halves), strict=True))
+    options = Options(
+        day_of_week_start_index_zero=len(fields) == 5,
+        use_24hour_time_format=True,
+        locale_code=locale,
+        six_field_expression_has_seconds=True,
+    )
+    try:
+        return ExpressionDescriptor(" ".join(fields), options).get_description()
+    except (FormatError, ValueError, LookupError):  # we take a few spellings that the library does not
+        return cron

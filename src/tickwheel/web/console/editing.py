@@ -1,0 +1,136 @@
+"""Making and changing a job: its form, the preview of its schedule, and its versions."""
+
+import dataclasses
+from typing import Any
+
+from fastapi import Response
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, Invalid, NotFound
+from tickwheel.model.documents import validate
+from tickwheel.model.jobs import SPEC, JobBody, JobInfo, JobSpec, JobVersion, Source, When
+from tickwheel.schedule import load_zone
+from tickwheel.service.callers import Right
+from tickwheel.web.console import forms, job_fields
+from tickwheel.web.console.display import job_url
+from tickwheel.web.console.jobs import JOB, job_page, next_times
+from tickwheel.web.console.visits import User, Visit, new_router
+
+VERSIONS_A_PAGE = 10
+
+router = new_router()
+_BODY = TypeAdapter(JobBody)
+_WHEN = TypeAdapter(When)
+
+
+def _document(spec: JobSpec, *, brief: bool = False) -> dict[str, Any]:
+    return dict(SPEC.dump_python(spec, mode="json", exclude_none=True, exclude_defaults=brief))
+
+
+async def _form_values(v: Visit, app: str | None, spec: JobSpec | None) -> dict[str, Any]:
+    usual = _document(JobSpec(handler="-")) | {"handler": ""}
+    texts = forms.texts_of(job_fields.ALL, usual if spec is None else _document(spec), v.zone)
+    texts["_when"] = next((kind for kind in job_fields.WHEN_SWITCH if texts.get(kind)), "never" if spec else "cron")
+    texts["_what"] = "script" if texts["script.source"] else "handler"
+    executors = await v.do.apps.executors(v.who, app)
+    return {
+        "fields": job_fields,
+        "texts": texts,
+        "usual": forms.texts_of(job_fields.ALL, usual, v.zone),
+        "offers": {
+            "handler": sorted({handler for each in executors for handler in each.handlers or ()})[:500],
+            "calendar": [each.name for each in await v.do.calendars.all(v.who)],
+        },
+    }
+
+
+def _read(texts: dict[str, str], original: JobSpec | None) -> JobBody:
+    if (kind := texts.get("_when", "never")) != "never" and not texts.get(kind, "").strip():
+        raise Invalid(f"{kind[:20]}: this field is required; or choose another kind of schedule")
+    zone = load_zone(texts.get("_zone", "UTC"))
+    return validate(_BODY, forms.read(job_fields.ALL, texts, zone, original and _document(original)))
+
+
+@router.get("/new/job")
+async def new_job(v: User) -> Response:
+    apps = await v.overview.app_ids(v.who, Right.DEFINE)
+    app, copied = v.filter("app"), v.filter("copy")
+    model = await v.do.jobs.get(v.who, app, copied) if app and copied else None
+    return await v.page("job_new.html", apps=apps, app=app, model=model, **await _form_values(v, app, model))
+
+
+@router.post("/new/job")
+async def create_job(v: User) -> Response:
+    texts = await v.texts()
+    model = await v.do.jobs.get(v.who, texts.get("_copy_app", ""), texts["_copy"]) if texts.get("_copy") else None
+    body = dataclasses.replace(_read(texts, model), paused="paused" in texts)
+    job = await v.do.jobs.put(
+        v.who, texts.get("app", ""), texts.get("name", ""), body, source=Source.CONSOLE, version=0
+    )
+    return v.done(v.gettext("The job has been created."), job_url(job.app, job.name))
+
+
+@router.get(JOB + "/edit")
+async def edit_job(v: User, app: str, job: str) -> Response:
+    found = await v.do.jobs.get(v.who, app, job)
+    return await job_page(v, "job_edit.html", found, **await _form_values(v, app, found))
+
+
+async def _version(v: Visit, job: JobInfo, number: int) -> JobVersion:
+    for each in (await v.do.jobs.versions(v.who, job.app, job.name, limit=1, cursor=str(max(number, 0) + 1))).items:
+        if each.version == number:
+            return each
+    raise NotFound(f"job {job.app}/{job.name} has no version {number}")
+
+
+@router.post(JOB + "/edit")
+async def save_job(v: User, app: str, job: str, version: int, over: int | None = None) -> Response:
+    """`version` is the one that the form was filled from, and `over` a later one that the user has seen since."""
+    current = await v.do.jobs.get(v.who, app, job)
+    began_with = (await _version(v, current, version)).definition
+    body = _read(await v.texts(), began_with)
+    try:
+        await v.do.jobs.put(v.who, app, job, body, source=Source.CONSOLE, version=over or version)
+    except Conflict:
+        if (current := await v.do.jobs.get(v.who, app, job)).version == (over or version):
+            raise
+        changes = (await v.do.audit.page(v.who, app=app, target=f"{app}/{job}", limit=20)).items
+        actor = next((each.actor for each in changes if each.action == "job.update"), "?")
+        before, after = _document(began_with), _document(current)
+        return await v.page("job_conflict.html", 409, job=current, actor=actor, before=before, after=after)
+    return v.done(v.gettext("The job has been saved."), job_url(app, job))
+
+
+@router.post("/schedule-preview")
+async def preview(v: User) -> Response:
+    texts = await v.texts()
+    try:
+        when = validate(_WHEN, forms.read(job_fields.SCHEDULE, texts, load_zone(texts.get("_zone", "UTC"))))
+        times = await next_times(v, when, texts.get("app"), texts.get("name"))
+    except Invalid as error:  # usual while somebody is typing
+        return await v.page("schedule_preview.html", problem=str(error))
+    blank = not when.is_timed and texts.get("_when") != "never"
+    return await v.page("schedule_preview.html", problem=None, when=when, times=times, blank=blank)
+
+
+@router.get(JOB + "/versions")
+async def versions(v: User, app: str, job: str) -> Response:
+    found = await v.do.jobs.get(v.who, app, job)
+    page = await v.do.jobs.versions(v.who, app, job, limit=VERSIONS_A_PAGE + 1, cursor=v.filter("cursor"))
+    shown = page.items[:VERSIONS_A_PAGE]
+    documents = {each.version: _document(each.definition) for each in page.items}
+    first = {each.version: _document(each.definition, brief=True) for each in shown if each.version == 1}
+    changes = (await v.do.audit.page(v.who, app=app, target=f"{app}/{job}", limit=200)).items
+    actors = {each.at: each.actor for each in changes if each.action in ("job.create", "job.update")}
+    cursor = shown[-1].version if len(page.items) > len(shown) else None
+    return await job_page(
+        v, "job_versions.html", found, versions=shown, documents=documents, first=first, actors=actors, cursor=cursor
+    )
+
+
+@router.post(JOB + "/revert")
+async def revert(v: User, app: str, job: str, to: int, version: int) -> Response:
+    wanted = await _version(v, await v.do.jobs.get(v.who, app, job), to)
+    body = validate(_BODY, _document(wanted.definition))
+    await v.do.jobs.put(v.who, app, job, body, source=Source.CONSOLE, version=version)
+    return v.done(v.gettext("The job is as it was in version %(number)s.") % {"number": to})

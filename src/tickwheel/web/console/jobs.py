@@ -1,0 +1,143 @@
+"""The list of jobs, one job, and what operators do to them."""
+
+import dataclasses
+from datetime import datetime
+from typing import Any, Literal
+
+from fastapi import Response
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, Invalid, TickwheelError
+from tickwheel.model.alerts import IncidentState
+from tickwheel.model.documents import Backfill, Preview, Trigger, validate
+from tickwheel.model.fields import Instant
+from tickwheel.model.jobs import JobInfo, JobState, When
+from tickwheel.model.runs import State
+from tickwheel.model.why import SENTENCES
+from tickwheel.service.callers import Right
+from tickwheel.service.lookup import is_name
+from tickwheel.web.console import forms, words
+from tickwheel.web.console.display import moment
+from tickwheel.web.console.forms import Field
+from tickwheel.web.console.languages import N_
+from tickwheel.web.console.visits import PAGE_SIZE, User, Visit, new_router
+
+JOB = "/apps/{app}/jobs/{job}"
+MAX_CHOSEN = 200
+ASKED_TIME = [Field("at", N_("When should it have run?"), N_("Empty means its latest due time."), "instant")]
+BACKFILL = [
+    Field("start", N_("From"), kind="instant"),
+    Field("end", N_("To"), kind="instant"),
+    Field("pace", N_("Pace"), N_("The least time between two starts."), example="1s"),
+]
+
+router = new_router()
+_INSTANT = TypeAdapter(dict[str, Instant])
+_FILTER = TypeAdapter(dict[str, JobState | None])
+_TRIGGER = TypeAdapter(Trigger)
+_BACKFILL = TypeAdapter(Backfill)
+_PARAMS = [Field("params", "", kind="prose")]
+_NOTICES = {
+    "pause": N_("Paused: %(count)s. Running runs finish."),
+    "resume": N_("Resumed: %(count)s."),
+    "delete": N_("Deleted: %(count)s."),
+    "trigger": N_("Triggered: %(count)s."),
+}
+
+
+@router.get("/jobs")
+async def list_jobs(v: User) -> Response:
+    state = validate(_FILTER, {"state": v.filter("state")})["state"]
+    page = await v.do.jobs.page(
+        v.who, app=v.filter("app"), state=state, search=v.filter("q"), limit=PAGE_SIZE, cursor=v.filter("cursor")
+    )
+    apps, recent = await v.overview.app_ids(v.who), await v.overview.recent(v.who, page.items)
+    may = {right.name: any(v.who.may(right, each) for each in apps.values()) for right in Right}
+    return await v.page("jobs.html", page=page, apps=apps, recent=recent, may=may)
+
+
+@router.post("/jobs/{action}")
+async def act_on_jobs(v: User, action: Literal["pause", "resume", "delete", "trigger"]) -> Response:
+    titles = dict.fromkeys(str(each) for each in (await v.form()).getlist("job"))
+    if not 0 < len(titles) <= MAX_CHOSEN:
+        raise Invalid(v.gettext("Choose from 1 to %(count)s jobs.") % {"count": MAX_CHOSEN})
+    jobs = [(app, name) for app, _, name in (title.partition("/") for title in titles)]
+    if action == "trigger":
+        await _trigger_each(v, jobs)
+    else:
+        await v.do.jobs.change(v.who, action, jobs)
+    return v.done(v.gettext(_NOTICES[action]) % {"count": len(jobs)}, "jobs" if v.filter("leave") else None)
+
+
+async def _trigger_each(v: Visit, jobs: list[tuple[str, str]]) -> None:
+    """A trigger cannot be taken back, so one refusal stops no other, and the answer says which were refused."""
+    refused: dict[str, TickwheelError] = {}
+    for app, name in jobs:
+        try:
+            await v.do.fires.trigger(v.who, app, name, Trigger())
+        except TickwheelError as error:
+            refused[f"{app}/{name}"] = error
+    if len(refused) == len(jobs):
+        raise next(iter(refused.values()))
+    if refused:
+        summary = v.gettext("Triggered: %(count)s. These were not:") % {"count": len(jobs) - len(refused)}
+        raise Conflict("\n".join([summary, *(f"{title}: {error}" for title, error in refused.items())]))
+
+
+async def next_times(v: Visit, when: When, app: str | None, job: str | None) -> list[datetime] | None:
+    """None for a job whose times are not known ahead."""
+    if not when.is_timed or when.fixed_delay:
+        return None
+    names = {key: name for key, name in (("app", app), ("job", job)) if name and is_name(name)}
+    fields = {each.name: getattr(when, each.name) for each in dataclasses.fields(When)}
+    return (await v.do.jobs.preview(v.who, Preview(**fields, **names))).times
+
+
+async def job_page(v: Visit, template: str, job: JobInfo, /, **values: Any) -> Response:
+    """One of the tabs under a job's heading."""
+    app_id = (await v.overview.app_ids(v.who)).get(job.app)
+    may = {right.name: v.who.may(right, app_id) for right in Right}
+    executors = await v.do.apps.executors(v.who, job.app) if may["TRIGGER"] else []
+    return await v.page(template, job=job, may=may, executors=executors, backfill=BACKFILL, **values)
+
+
+@router.get(JOB)
+async def show_job(v: User, app: str, job: str) -> Response:
+    found = await v.do.jobs.get(v.who, app, job)
+    states = set(State) - {State.SCHEDULED}
+    history = await v.do.runs.page(v.who, app=app, job=job, states=states, limit=PAGE_SIZE, cursor=None)
+    times = await next_times(v, found, app, job) if found.state is JobState.ACTIVE else None
+    incidents = (await v.do.alerts.incidents(v.who, app=app, job=job, state=IncidentState.OPEN)).items
+    return await job_page(v, "job.html", found, history=history, times=times, incidents=incidents)
+
+
+@router.get(JOB + "/why")
+async def explain(v: User, app: str, job: str) -> Response:
+    found = await v.do.jobs.get(v.who, app, job)
+    at = validate(_INSTANT, forms.read(ASKED_TIME, v.query, v.zone)).get("at")
+    answer = await v.do.why.explain(v.who, app, job, at)
+    facts = {name: _fact(v, name, value) for name, value in answer.facts.items()}
+    sentence = v.gettext(SENTENCES[answer.code]).format_map(facts)
+    return await job_page(v, "job_why.html", found, fields=ASKED_TIME, sentence=sentence, facts=answer.facts)
+
+
+def _fact(v: Visit, name: str, value: object) -> object:
+    if isinstance(value, datetime):
+        return moment(value, v.zone)
+    return v.gettext(words.STATES[str(value)]).lower() if name == "state" else "?" if value is None else value
+
+
+@router.post(JOB + "/trigger")
+async def trigger(v: User, app: str, job: str) -> Response:
+    texts, own = await v.texts(), (await v.do.jobs.get(v.who, app, job)).params
+    params = forms.read(_PARAMS, texts, v.zone, {"params": own}).get("params", "") if "params" in texts else own
+    asked = validate(_TRIGGER, {"params": None if params == own else params, "executor": texts.get("executor") or None})
+    runs = await v.do.fires.trigger(v.who, app, job, asked)
+    return v.done(go=f"runs/{runs[0].id}" if runs else None)
+
+
+@router.post(JOB + "/backfill")
+async def backfill(v: User, app: str, job: str) -> Response:
+    asked = validate(_BACKFILL, await v.read(BACKFILL))
+    count = await v.do.fires.backfill(v.who, app, job, asked)
+    return v.done(v.gettext("Fires to be backfilled: %(count)s.") % {"count": count})

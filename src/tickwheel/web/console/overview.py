@@ -1,0 +1,54 @@
+"""The first page: what is wrong now, then how things have gone and what is coming."""
+
+from typing import Any
+
+from fastapi import Response
+
+from tickwheel.model.alerts import IncidentCause, IncidentState
+from tickwheel.model.runs import State
+from tickwheel.model.totals import Total
+from tickwheel.model.values import to_ms
+from tickwheel.web.console.runs import TROUBLE
+from tickwheel.web.console.visits import User, new_router
+
+SHOWN = 8
+CLOCK_OFF_MS = 1000
+
+router = new_router()
+
+
+def _series(totals: list[Total]) -> dict[str, list[Any]]:
+    def counted(states: frozenset[State] | set[State]) -> list[int]:
+        return [sum(total.counts.get(state, 0) for state in states) for total in totals]
+
+    return {
+        "hours": [to_ms(total.start) for total in totals],
+        "succeeded": counted({State.SUCCEEDED}),
+        "trouble": counted(TROUBLE),
+        "other": counted({State.KILLED, State.SKIPPED}),
+        "lateness": [total.mean_lateness_ms for total in totals],
+    }
+
+
+@router.get("/")
+async def show_overview(v: User) -> Response:
+    who, do = v.who, v.do
+    totals = await do.totals.over(who)
+    incidents = (await do.alerts.incidents(who, state=IncidentState.OPEN, limit=SHOWN + 1)).items
+    started = sum(total.started for total in totals)
+    return await v.page(
+        "overview.html",
+        most=SHOWN,
+        health=await v.overview.health(who),
+        has_apps=bool(await v.overview.app_ids(who)),
+        refusals=await do.xxl.refusals(who) if who.is_admin else [],
+        clocks=[n for n in await do.apps.nodes(who) if abs(n.clock_offset_ms) > CLOCK_OFF_MS] if who.is_admin else [],
+        failures=(await do.runs.page(who, app=None, job=None, states=TROUBLE, limit=SHOWN, cursor=None)).items,
+        incidents=incidents,
+        reported={each.app for each in incidents[:SHOWN] if each.cause is IncidentCause.NO_EXECUTOR},
+        channels=[each for each in await do.alerts.channels(who) if each.error] if who.is_admin else [],
+        series=_series(totals),
+        late=sum(total.late for total in totals),
+        mean_lateness=sum((t.mean_lateness_ms or 0) * t.started for t in totals) / started if started else None,
+        load=await v.console.forecast.coming_hour(who),
+    )

@@ -1,0 +1,65 @@
+"""From templates to text, off the event loop, which belongs to the scheduler."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tickwheel.model.runs import OPEN
+from tickwheel.model.values import format_duration
+from tickwheel.service.callers import Right
+from tickwheel.web.console import diffs, display, words
+from tickwheel.web.console.languages import LANGUAGES, translations
+
+
+class Renderer:
+    def __init__(self, assets_version: str) -> None:
+        self._environments = {language: _environment(language, assets_version) for language in LANGUAGES}
+        # One thread, so that however many people look, the loop has one rival for the interpreter.
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="console")
+
+    async def render(self, language: str, template: str, values: dict[str, Any]) -> str:
+        def render() -> str:
+            return self._environments[language].get_template(template).render(values)
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, render)
+
+
+def _environment(language: str, assets_version: str) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("tickwheel.web.console"),
+        extensions=["jinja2.ext.i18n"],
+        autoescape=True,
+        undefined=StrictUndefined,
+        auto_reload=False,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.install_gettext_translations(translations(language), newstyle=True)  # type: ignore[attr-defined]
+    shown = display.Display(language)
+    environment.globals.update(
+        assets_version=assets_version,
+        languages=LANGUAGES,
+        words=words,
+        labels={state: shown.gettext(label) for state, label in words.STATES.items()},
+        Right=Right,
+        OPEN=OPEN,
+        app_url=display.app_url,
+        job_url=display.job_url,
+        diff=diffs.between,
+    )
+    environment.filters.update(
+        moment=display.moment,
+        zone_label=display.zone_label,
+        number=display.number,
+        duration=format_duration,
+        elapsed=display.elapsed,
+        run_ms=display.run_ms,
+        telling_run=display.telling_run,
+        last_line=display.last_line,
+        relative=shown.relative,
+        in_words=shown.schedule,
+        date_name=shown.date_name,
+    )
+    return environment

@@ -1,0 +1,98 @@
+"""Runs: the list, one run with its log, and what operators do to it."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Query, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+from pydantic import TypeAdapter
+
+from tickwheel.model.apps import LinkKind, link_of
+from tickwheel.model.documents import validate
+from tickwheel.model.runs import OPEN, State
+from tickwheel.service.callers import Right
+from tickwheel.web.console.visits import PAGE_SIZE, User, new_router
+
+TROUBLE = frozenset({State.FAILED, State.TIMED_OUT, State.LOST, State.MISSED})
+GROUPS = {None: frozenset(State) - {State.SCHEDULED}, "trouble": TROUBLE, "open": OPEN - {State.SCHEDULED}}
+MAX_SIBLINGS = 100
+
+router = new_router()
+_FILTER = TypeAdapter(dict[str, State])
+
+
+@router.get("/runs")
+async def list_runs(v: User) -> Response:
+    chosen = v.filter("state")
+    states = GROUPS.get(chosen) or set(validate(_FILTER, {"state": chosen}).values())
+    page = await v.do.runs.page(
+        v.who, app=v.filter("app"), job=v.filter("job"), states=states, limit=PAGE_SIZE, cursor=v.filter("cursor")
+    )
+    return await v.page("runs.html", page=page, apps=await v.overview.app_ids(v.who))
+
+
+@router.get("/runs/{run_id}")
+async def show_run(v: User, run_id: int) -> Response:
+    run, fire = await v.do.runs.get(v.who, run_id), await v.do.runs.fire(v.who, run_id)
+    routing = await v.overview.routing(v.who, run_id)
+    steps = await v.do.fires.workflow_of_run(v.who, run_id) if routing.job_exists else []
+    runs = [*fire, *(each for step in steps for each in step.runs)]
+    return await v.page(
+        "run.html",
+        run=run,
+        fire=fire if len(fire) <= MAX_SIBLINGS else sorted(fire, key=lambda each: each.state is State.SUCCEEDED),
+        most=MAX_SIBLINGS,
+        routing=routing,
+        steps=steps if len(steps) > 1 else [],
+        going=any(each.state in OPEN for each in runs),
+        resumable=any(each.state in TROUBLE | {State.KILLED} for each in runs),
+        on_xxl=bool(run.executor) and link_of(run.executor or "") is LinkKind.XXL,
+        may_operate=run.app in await v.overview.app_ids(v.who, Right.OPERATE),
+    )
+
+
+@router.get("/runs/{run_id}/log")
+async def read_log(v: User, run_id: int, offset: Annotated[int, Query(ge=0, le=2**62)] = 0) -> Response:
+    page = await v.do.runs.log(v.who, run_id, offset)
+    return JSONResponse({"text": page.text, "offset": page.next_offset, "finished": page.finished})
+
+
+@router.get("/runs/{run_id}/log.txt")
+async def download_log(v: User, run_id: int) -> Response:
+    first = await v.do.runs.log(v.who, run_id)
+
+    async def pages() -> AsyncIterator[str]:
+        page = first
+        while page.text:
+            yield page.text
+            page = await v.do.runs.log(v.who, run_id, page.next_offset)
+
+    headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.log"'}
+    return StreamingResponse(pages(), media_type="text/plain", headers=headers)
+
+
+@router.post("/runs/{run_id}/kill")
+async def kill(v: User, run_id: int) -> Response:
+    _, *others = await v.do.runs.kill(v.who, run_id)
+    if others:
+        notice = v.gettext("The kill is on its way. Other runs of the job that it also ends: %(count)s.")
+        return v.done(notice % {"count": len(others)})
+    return v.done(v.gettext("The kill is on its way."))
+
+
+@router.post("/runs/{run_id}/rerun")
+async def rerun(v: User, run_id: int) -> Response:
+    runs = await v.do.fires.rerun(v.who, run_id)
+    return v.done(go=f"runs/{runs[0].id}" if runs else None)
+
+
+@router.post("/runs/{run_id}/resume")
+async def resume_workflow(v: User, run_id: int) -> Response:
+    await v.do.fires.resume(v.who, run_id)
+    return v.done(v.gettext("The steps that failed are running again."))
+
+
+@router.post("/runs/{run_id}/backfill")
+async def backfill_missed(v: User, run_id: int) -> Response:
+    count = await v.do.fires.backfill_missed(v.who, run_id)
+    return v.done(v.gettext("Fires to be backfilled: %(count)s.") % {"count": count})

@@ -1,0 +1,197 @@
+"""One request to the console: who makes it, in which language and zone, and how it is answered.
+
+Pages are plain GETs. Every change is a POST by htmx, answered either with where to go next or with a problem to show
+beside the form, which therefore keeps all that was typed.
+"""
+
+import hmac
+import json
+import secrets
+import zlib
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote, unquote, urlencode
+from zoneinfo import ZoneInfo
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.datastructures import FormData
+
+from tickwheel.errors import Forbidden, Invalid, TickwheelError, TooLarge, Unauthorized
+from tickwheel.model.fields import describe
+from tickwheel.model.values import from_ms, storable
+from tickwheel.schedule import load_zone
+from tickwheel.service.callers import Caller
+from tickwheel.service.core import Services
+from tickwheel.service.forecast import Forecast
+from tickwheel.service.overview import Overview
+from tickwheel.web.console import forms
+from tickwheel.web.console.languages import choose_language, translations
+from tickwheel.web.console.prefixes import base_of, stated_prefix
+from tickwheel.web.console.rendering import Renderer
+
+FACE = "console"
+CSRF_HEADER = "X-CSRF-Token"
+PAGE_SIZE = 50
+MAX_FORM_BYTES = 8 * 1024 * 1024
+MAX_ANONYMOUS_FORM_BYTES = 16 * 1024
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; connect-src 'self';"
+    " base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Console:
+    services: Services
+    overview: Overview
+    forecast: Forecast
+    renderer: Renderer
+
+
+class Visit:
+    who: Caller
+    """Set once the session is checked."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.console: Console = request.app.state.console
+        self.do, self.overview = self.console.services, self.console.overview
+        self.nonce = secrets.token_urlsafe(16)
+        self.now = from_ms(self.do.context.now())
+        self.base = base_of(request.scope)
+        self.path = quote(request.scope["path"].lstrip("/"), safe="/@")
+        self.query = request.query_params
+        self.language = choose_language(request.cookies.get("tickwheel_language"), request.headers)
+        self.theme = request.cookies.get("tickwheel_theme", "")
+        self.cluster_zone = self.do.engine.zone
+        self.zone = self._zone()
+        self.cluster = request.headers.get("Host", "")
+        # Cookies ignore ports, so two clusters on one host need names of their own.
+        self.cookie = f"tickwheel_session_{self.do.engine.cluster_id[:8]}"
+        self.session = request.cookies.get(self.cookie, "")
+        self.csrf_token = hmac.digest(self.session.encode(), b"csrf", "sha256").hex()
+        self.gettext = translations(self.language).gettext
+
+    def _zone(self) -> ZoneInfo:
+        try:
+            return load_zone(unquote(self.request.cookies.get("tickwheel_zone", "")) or self.cluster_zone)
+        except Invalid:
+            return load_zone(self.cluster_zone)
+
+    @property
+    def logged_in(self) -> bool:
+        return hasattr(self, "who")
+
+    @property
+    def hue(self) -> int:
+        """One of six colours for the cluster's name."""
+        return zlib.crc32(self.cluster.encode(errors="replace")) % 6
+
+    def here(self, **changes: object) -> str:
+        """This page's URL with some of its query changed. None leaves a name out."""
+        kept = [(name, value) for name, value in self.query.multi_items() if name not in changes]
+        query = urlencode(kept + [(name, str(value)) for name, value in changes.items() if value is not None])
+        return f"./{self.path}?{query}" if query else f"./{self.path}"
+
+    def filter(self, name: str) -> str | None:
+        return self.query.get(name, "").strip() or None
+
+    def check_origin(self) -> None:
+        """Another site can neither read the token nor, without our consent, send a header at all."""
+        given = self.request.headers.get(CSRF_HEADER, "")
+        foreign = self.request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
+        fits = hmac.compare_digest(given.encode(), self.csrf_token.encode()) if self.logged_in else bool(given)
+        if foreign or not fits:
+            raise Forbidden(self.gettext("This page belongs to an earlier login. Reload it and try again."))
+
+    async def form(self) -> FormData:
+        limit = MAX_FORM_BYTES if self.logged_in else MAX_ANONYMOUS_FORM_BYTES
+        headers = self.request.headers
+        if "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > limit:
+            raise TooLarge(f"a form must state its length, of at most {limit} bytes")
+        return await self.request.form(max_files=0, max_fields=11_000, max_part_size=limit)
+
+    async def texts(self) -> dict[str, str]:
+        return {name: str(value) for name, value in (await self.form()).items()}
+
+    async def read(self, fields: Iterable[forms.Field], original: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The form as a document. Its times are in the zone that its page showed."""
+        texts = await self.texts()
+        return forms.read(fields, texts, load_zone(texts.get("_zone", self.zone.key)), original)
+
+    @property
+    def address(self) -> str:
+        return self.request.client.host if self.request.client else ""
+
+    def set_session(self, response: Response, token: str, seconds: int) -> None:
+        """Without a path, a browser takes the folder of the login page: the prefix, whether or not we know it."""
+        secure = "https" in (self.request.url.scheme, self.request.headers.get("X-Forwarded-Proto"))
+        path = stated_prefix(self.request.scope) or None
+        response.set_cookie(self.cookie, token, seconds, path=path, secure=secure, httponly=True, samesite="lax")
+
+    async def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
+        if self.request.method == "GET" and status < 500:
+            self.cluster = await self.overview.cluster_name() or self.cluster
+        text = await self.console.renderer.render(self.language, template, {"v": self, **values})
+        return HTMLResponse(storable(text), status)
+
+    def done(self, notice: str = "", go: str | None = None) -> Response:
+        """Have the browser show the notice on another page, or on this one loaded anew."""
+        return Response(status_code=204, headers={"HX-Trigger": json.dumps({"done": {"notice": notice, "go": go}})})
+
+    async def failure(self, error: TickwheelError) -> Response:
+        fragment = self.request.method == "POST" or "HX-Request" in self.request.headers
+        if isinstance(error, Unauthorized) and not fragment and not self.logged_in:
+            back = f"?{urlencode({'next': self.here().removeprefix('./')})}" if self.path else ""
+            return RedirectResponse(f"{self.base}sign-in{back}", 303)
+        expired = isinstance(error, Unauthorized) and not self.logged_in and self.path != "sign-in"
+        template = "problem.html" if fragment else "error.html"
+        return await self.page(template, error.status, status=error.status, text=str(error), expired=expired)
+
+
+class _ConsoleRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            visit = request.state.visit = Visit(request)
+            try:
+                response = await handle(request)
+            except TickwheelError as error:
+                response = await visit.failure(error)
+            except RequestValidationError as error:
+                problems = ({**each, "loc": each["loc"][1:]} for each in error.errors())
+                response = await visit.failure(Invalid(describe(problems)))
+            response.headers["Content-Security-Policy"] = _POLICY.format(nonce=visit.nonce)
+            response.headers["X-Content-Type-Options"] = "nosniff"
+            response.headers["Referrer-Policy"] = "same-origin"
+            response.headers["Cache-Control"] = "no-store"
+            return response
+
+        return answer
+
+
+async def _anybody(request: Request) -> Visit:
+    visit: Visit = request.state.visit
+    if request.method == "POST":
+        visit.check_origin()
+    return visit
+
+
+async def _user(request: Request) -> Visit:
+    visit: Visit = request.state.visit
+    visit.who = await visit.do.access.authenticate(visit.session, session=FACE)
+    return await _anybody(request)
+
+
+Anybody = Annotated[Visit, Depends(_anybody)]
+User = Annotated[Visit, Depends(_user)]
+
+
+def new_router() -> APIRouter:
+    return APIRouter(route_class=_ConsoleRoute, include_in_schema=False)
