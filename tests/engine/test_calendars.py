@@ -186,3 +186,44 @@ async def test_a_drained_executor_gets_nothing_but_a_chosen_one_gets_its_trigger
     await world.call("POST", "apps/shop/drain", {"executor": a.id, "drained": False})
     await world.trigger()
     assert (len(a.got), len(b.got)) == (1, 2)
+
+
+async def test_a_crash_just_before_a_holiday_fire_does_not_run_it(sqlite_world):
+    world = sqlite_world
+    executor = await world.native()
+    await world.call("POST", "apply", {"calendars": [{"name": "own", "holidays": ["2030-01-01"]}]})
+    await world.job(cron="3 0 0 * * ?", calendar="own")
+    await world.go(2.9)
+    await world.crash()
+    world.set_clock(4)
+    await world.start()
+    await executor.connect()
+    await world.settle()
+    assert await world.record() == [(3, "skipped", "calendar")]
+
+
+async def test_a_backfill_that_is_behind_goes_on_after_its_next_fire_is_killed(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(cron="0 12 * * *")
+    await world.act("backfill", body={"start": "2029-12-28T12:00:00Z", "end": "2030-01-01T00:00:00Z", "pace": "2s"})
+    ids = [run["id"] for run in await world.runs()]
+    await world.jump(100)
+    await executor.finish(ids[0])
+    await executor.finish(ids[1])
+    await world.kill(ids[2])
+    await world.go(105)
+    assert await world.outcome(ids[3]) == ("running", None)
+
+
+async def test_a_backfill_waits_while_its_app_is_held(sqlite_world):
+    world = sqlite_world
+    executor = await world.native()
+    await world.job(cron="0 12 * * *")
+    await world.act("backfill", body={"start": "2029-12-29T12:00:00Z", "end": "2030-01-01T00:00:00Z"})
+    await world.call("POST", "apps/shop/hold", {})
+    await world.go(4)
+    assert len(executor.got) == 1
+    await world.call("POST", "apps/shop/start", {})
+    await world.go(7)
+    assert len(executor.got) == 3

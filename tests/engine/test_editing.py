@@ -103,3 +103,14 @@ async def test_a_pause_is_confirmed_only_when_a_send_that_is_under_way_is_over(s
     assert not pause.done()
     await executor.stop()
     assert (await pause)["paused"]
+
+
+async def test_a_run_that_was_edited_in_a_full_lane_ends_once(sqlite_world):
+    world = sqlite_world
+    await world.native(auto=False, size=1)
+    await world.job(shards=2, grace="5s")
+    await world.trigger()
+    await world.job(shards=2, grace="5s", params="edited")
+    await world.jump(10)
+    assert world.engine.stats.ended["shop", "missed"] == 1
+    assert await world.outcome(await world.trigger()) == ("waiting", "overlap")

@@ -4,6 +4,11 @@ import pytest
 
 from tests.support.waiting import until
 from tickwheel import wire
+from tickwheel.errors import Forbidden
+from tickwheel.model.users import Role
+from tickwheel.service.callers import RIGHTS, Caller
+from tickwheel.service.context import Context
+from tickwheel.service.fires import Fires
 
 
 async def test_retries_are_new_runs_of_the_same_due_time_with_growing_delays(world):
@@ -168,3 +173,17 @@ async def test_a_long_log_keeps_its_head_and_tail(world, monkeypatch):
         await executor.report(logs=[[run_id, line * 10, f"line {line:04}\n"]])
     text, _ = await read_log(world, run_id)
     assert text == "line 0000\nline 0001\n\n[... 50 characters left out ...]\nline 0007\nline 0008\nline 0009\n"
+
+
+async def test_a_rerun_needs_the_right_to_its_params_and_is_never_early(sqlite_world):
+    world = sqlite_world
+    await world.native(handlers=["command"])
+    await world.job(handler="command", params="true", every="3s")
+    one_off = await world.trigger(params="drop everything")
+    operator = Caller(name="olga", rights=dict.fromkeys(world.engine.apps, RIGHTS[Role.OPERATOR]))
+    with pytest.raises(Forbidden):
+        await Fires(Context(world.engine)).rerun(operator, one_off)
+
+    (planned,) = (await world.call("GET", "runs", state="scheduled"))["items"]
+    await world.kill(planned["id"])
+    assert "not due" in (await world.call("POST", f"runs/{planned['id']}/rerun", expect=409))["detail"]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.waiting import until
+from tickwheel.engine.state import Run
 
 
 async def test_queue_holds_fires_in_order_across_executors_and_skips_beyond_its_limit(world):
@@ -97,3 +98,28 @@ async def test_replace_across_the_cluster_kills_on_an_xxl_executor_before_the_ne
     await until(lambda: new in executor.held)
     assert [name for name, _, _ in executor.calls] == ["run", "kill", "run"]
     assert await world.outcome(old) == ("killed", "replaced")
+
+
+async def test_a_queued_fire_runs_when_the_retry_that_it_waited_for_is_killed(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(retries=1, retry_delay="1h")
+    await executor.finish(await world.trigger(), "failed")
+    retry = (await world.runs())[-1]["id"]
+    queued = await world.trigger()
+    await world.jump(1000)
+    await world.kill(retry)
+    assert await world.outcome(queued) == ("running", None)
+
+
+async def test_the_ends_of_many_shards_take_linear_work_while_a_fire_is_queued(sqlite_world, monkeypatch):
+    world, looks, occupies = sqlite_world, [], Run.occupies.fget
+    executor = await world.native(auto=False)
+    await world.job(shards=200)
+    await world.trigger()
+    await world.trigger()
+    monkeypatch.setattr(Run, "occupies", property(lambda run: looks.append(run) or occupies(run)))
+    await executor.report(results=[[order.run, "succeeded", 0, 0, None] for order in executor.got])
+    await world.settle()
+    assert len(executor.got) == 400
+    assert len(looks) < 1000

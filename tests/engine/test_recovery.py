@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.waiting import until
 from tickwheel.errors import Unavailable
-from tickwheel.store import ledger
+from tickwheel.store import cluster, ledger
 
 
 async def restart(world, at, *executors):
@@ -129,3 +129,33 @@ async def test_a_commit_whose_outcome_is_unknown_doubles_and_drops_nothing(world
     await executor.connect()
     await world.go(8, step=2)
     assert executor.dues() == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+async def test_a_queued_rerun_still_waits_for_the_running_fire_after_a_restart(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job()
+    await executor.finish(failed := await world.trigger(), "failed")
+    await world.jump(2)
+    running = await world.trigger()
+    (again,) = (await world.call("POST", f"runs/{failed}/rerun"))["runs"]
+    await restart(world, 3, executor)
+    assert await world.outcome(again["id"]) == ("waiting", "overlap")
+    await executor.finish(running)
+    assert await world.outcome(again["id"]) == ("running", None)
+
+
+async def test_a_trigger_is_applied_once_when_its_commit_has_to_wait_for_ids(sqlite_world, monkeypatch):
+    world, take, refusals = sqlite_world, cluster.take, [Unavailable("locked")]
+
+    async def take_after_a_refusal(tx, name, count):
+        if name == cluster.RUN_IDS and refusals:
+            world.engine.notes.expect(world.engine.apps)  # as the regular look for notes does
+            raise refusals.pop()
+        return await take(tx, name, count)
+
+    await world.native()
+    await world.job(overlap="replace")
+    monkeypatch.setattr(cluster, "take", take_after_a_refusal)
+    assert await world.outcome(await world.trigger()) == ("succeeded", None)
+    assert not refusals

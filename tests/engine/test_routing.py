@@ -152,3 +152,20 @@ async def test_a_refused_connection_sends_the_run_elsewhere_with_its_shard(world
     await world.trigger()
     assert sorted((body["broadcastIndex"], body["broadcastTotal"]) for body in there.got) == [(0, 2), (1, 2)]
     assert [run["attempt"] for run in await world.runs()] == [1, 1]
+
+
+@pytest.mark.parametrize("away", ["node", "executor"])
+async def test_a_run_that_waited_long_for_room_survives_a_restart(sqlite_world, away):
+    world = sqlite_world
+    executor = await world.native(auto=False, size=1)
+    await world.job("long")
+    await world.job()
+    long, waiting = await world.trigger("long"), await world.trigger()
+    await world.jump(700)
+    await (world.stop() if away == "node" else executor.hang_up())
+    if away == "node":
+        await world.start()
+    await world.go(710, step=5)
+    await executor.connect()
+    await executor.finish(long)
+    assert await world.outcome(waiting) == ("running", None)

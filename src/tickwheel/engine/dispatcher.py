@@ -201,6 +201,8 @@ class Dispatcher:
         return peer.channel.wake()
 
     def hold(self, run: Run, reason: Reason | None) -> None:
+        if run.phase is LANE and run.reason is Reason.NO_CAPACITY and is_worth_the_wait(run):
+            run.ready = self.clock.now()  # the wait for room has used up none of its grace
         if run.phase is not HELD or run.reason is not reason:
             _leave_executor(run)
             run.fire.job.app.places.discard(run)
@@ -261,6 +263,8 @@ class Dispatcher:
         stopped = run.reason is Reason.KILL or run.reason is Reason.REPLACED
         if run.phase < SENDING:
             run.peer = None
+            if state in (State.KILLED, State.SKIPPED) and fire in job.active:  # not time, but somebody, ended its wait
+                job.free_since = now
         else:
             _leave_executor(run)
             job.free_since = self.clock.now() if job.queue or job.parked else now

@@ -74,7 +74,8 @@ class Notes:
         self.unread = set()
         mail = Mail(apps=apps)
         try:
-            found = await inbox.read(tx, list(apps), ignore=list(self.lingering), limit=NOTES_A_READ)
+            uncommitted = [note_id for app in apps.values() for note_id in app.changes.notes]
+            found = await inbox.read(tx, list(apps), ignore=[*self.lingering, *uncommitted], limit=NOTES_A_READ)
             changed: dict[int, App] = {}
             for filed in found:
                 if len(changed) >= JOBS_A_READ:

@@ -88,7 +88,7 @@ def restore(stored: Stored, dispatcher: Dispatcher, members: Members) -> None:
                 ahead.append(fire)
             elif all(run.reason is Reason.BACKFILL for run in fire.runs):
                 backlog.append(fire)
-            elif not fire.begun and all(run.reason is Reason.OVERLAP for run in fire.runs):
+            elif all(run.reason is Reason.OVERLAP for run in fire.runs):
                 job.queue.append(fire)
             else:
                 job.active.append(fire)

@@ -115,7 +115,7 @@ class Job:
         self.parked: list[Run] = []
         """Runs of active fires that wait for a run of another."""
         self.free_since = 0
-        """When the latest of its sent runs ended."""
+        """When the latest of its runs ended that was sent or called off."""
         self.planned_at = 0
         self.releasing = False
         self.used = True

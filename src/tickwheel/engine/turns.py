@@ -59,7 +59,9 @@ class Turns:
     def route_ahead(self, fire: Fire) -> None:
         job = fire.job
         plan = job.plan
-        peers = [] if plan.probes else routing.candidates(job.app, plan.handler)
+        # With an executor, a fire that is to be skipped would be in doubt after a crash, and so be sent.
+        unrouted = plan.probes or plan.timing.excuse(fire.due)
+        peers = [] if unrouted else routing.candidates(job.app, plan.handler)
         for run in fire.runs:
             if run.phase is AHEAD and (run.peer is None or not run.peer.usable):
                 peer = routing.choose(job, peers, run.shard) if peers else None
@@ -111,7 +113,8 @@ class Turns:
         return excuse is not None
 
     def _is_busy(self, job: Job) -> bool:
-        return any(run.occupies for fire in job.active for run in fire.runs)
+        # From the last, since shards mostly end in order and this is asked as each does.
+        return any(run.occupies for fire in job.active for run in reversed(fire.runs))
 
     def _overlap(self, fire: Fire) -> None:
         job = fire.job
@@ -157,8 +160,12 @@ class Turns:
                 for run in fire.runs:
                     run.ready = max(run.ready, job.free_since)
                 self._activate(fire, now)
+            if now >= job.app.window.end:
+                return  # a held app fires nothing; its start leads here again
             while job.backlog and not job.queue and job.backlog[0].runs[0].ready <= now and not self._is_busy(job):
                 self._next_of_backlog(job, now)
+            if job.backlog and (ready := job.backlog[0].runs[0].ready) > now:
+                self.timers.at(ready, job)
         finally:
             job.releasing = False
 
@@ -171,7 +178,6 @@ class Turns:
                 shift = now - fire.runs[0].ready
                 for run in (run for later in job.backlog if later.key == fire.key for run in later.runs):
                     run.ready += shift
-            self.timers.at(following.ready, job)
         for run in fire.runs:
             run.ready = now
         self._activate(fire, now)

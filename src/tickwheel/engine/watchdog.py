@@ -28,13 +28,14 @@ class Watchdog:
             self.dispatcher.retry_unplaced(app, now)
         if app.throttled:
             self._check_throttled(app, now)
+        spare: dict[str, int] = {}  # for each handler, the room that all executors have
         for peer in list(app.peers.values()):
             if peer.expires_at is not None and mono > peer.expires_at:
                 (self.members.deregister if peer.xxl else self.members.remove)(peer)
                 if peer.name not in app.peers:
                     continue
             if peer.lanes:
-                self._check_lanes(peer, now)
+                self._check_lanes(peer, now, spare)
             if peer.sent:
                 self._check_sent(peer, now, mono)
             elif peer.xxl and peer.profile.draining:
@@ -52,21 +53,24 @@ class Watchdog:
         app.throttled = deque(run for run in app.throttled if run.phase is HELD)
         self.dispatcher.admit_throttled(app, now)
 
-    def _check_lanes(self, peer: Peer, now: int) -> None:
+    def _check_lanes(self, peer: Peer, now: int, spare: dict[str, int]) -> None:
         """End what has waited past its grace, and move what can go to an executor with room."""
         for handler, lane in list(peer.lanes.items()):
-            others = [other for other in routing.candidates(peer.app, handler) if other is not peer]
             stuck = peer.room(handler) <= 0
-            room = sum(max(other.room(handler) - len(other.lanes.get(handler, ())), 0) for other in others if stuck)
-            waiting = [run for run in lane if run.phase is LANE and run.peer is peer]
+            if stuck and handler not in spare:
+                others = routing.candidates(peer.app, handler)
+                spare[handler] = sum(max(each.room(handler) - len(each.lanes.get(handler, ())), 0) for each in others)
             peer.lanes[handler] = kept = deque[Run]()
             moving: list[Run] = []
-            for run in waiting:
+            for run in dict.fromkeys(lane):  # one that was withdrawn and came back is there twice
+                if run.phase is not LANE or run.peer is not peer:
+                    continue
                 if stuck and is_worth_the_wait(run):
                     run.fire.grace = max(run.fire.grace, now - run.ready + MIN_GRACE_MS)
                 if now > run.ready + run.fire.grace:
                     self.dispatcher.too_late_for_lane(run, now)
-                elif len(moving) < room and run.fire.job.plan.spills:
+                elif stuck and spare[handler] and run.fire.job.plan.spills:
+                    spare[handler] -= 1
                     moving.append(run)
                 else:
                     kept.append(run)

@@ -13,6 +13,7 @@ from tickwheel.model.apps import AppEntry
 from tickwheel.model.calendars import Blackout, CalendarEntry
 from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
 from tickwheel.model.jobs import Interval, JobEntry, Script, When
+from tickwheel.model.retention import Keep
 from tickwheel.model.runs import RunInfo
 
 T = TypeVar("T")
@@ -145,7 +146,7 @@ KNOWN_FIELDS = {
     field.name
     for kind in (
         *(Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Trigger),
-        *(ChannelEntry, JobAlerts, AppAlerts, Silence),
+        *(ChannelEntry, JobAlerts, AppAlerts, Silence, Keep),
     )
     for field in dataclasses.fields(kind)
 }

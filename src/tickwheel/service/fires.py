@@ -155,7 +155,10 @@ class Fires:
             by_job[named.run.job_id].append(named)
         for of_job in by_job.values():
             app, job = await self._job_of(request.tx, caller, of_job[0])
-            self._check(caller, Right.OPERATE, app, job, None)
+            for params in {named.run.params for named in of_job}:
+                self._check(caller, Right.OPERATE, app, job, params)
+            if of_job[0].run.due_at > self.context.now():
+                raise Conflict(f"run {of_job[0].run.id} is not due yet; wait for its due time, or trigger the job")
             title, ids = f"{app.name}/{job.name}", [named.run.id for named in of_job]
             if job.paused_at is not None:
                 raise Conflict(f"job {title} is paused; resume it first, or trigger it")
