@@ -1,0 +1,153 @@
+"""A server for one case, and the ways to time what it does."""
+
+import math
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import urllib3
+from sqlalchemy import BigInteger, ClauseElement, Subquery, column, make_url, select, table
+
+from bench.accounting import Jobs, tally
+from bench.contenders import LOAD_SECONDS, BenchError, Tickwheel
+from bench.meter import Meter, sleep_until
+from tests.support.databases import sql
+from tests.support.waiting import wait_for
+from tickwheel.store.dialects import DIALECTS
+
+BUSY = Jobs("busy", 100)
+WATCH_SECONDS = 4
+ANSWER_MS = 200
+NUMBERS_A_STATEMENT = 1_000_000
+
+
+def show(what: str, figure: float, unit: str, target: float | None = None, more: str = "") -> None:
+    verdict = "" if target is None else f"{'within' if figure <= target else 'MISSES'} {target:,g} {unit}"
+    print(f"  {what:<62}{figure:>10,.1f} {unit:<3} {verdict:<17} {more}".rstrip(), flush=True)
+
+
+def median_ms(action: Callable[[], object], times: int = 3) -> float:
+    taken = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        taken.append((time.perf_counter() - began) * 1000)
+    return statistics.median(taken)
+
+
+def cpu(meter: Meter) -> float:
+    spent = meter.read()["cpu_seconds"]
+    return spent["server"] + spent.get("database", 0)
+
+
+class Rig(Tickwheel):
+    def __init__(self, db: str, percent: int, runs: int) -> None:
+        super().__init__("native", db)
+        self.percent, self.runs = percent, runs
+
+    def start(self) -> None:
+        super().start()
+        self.client = self.server.client
+
+    def sized(self, full: int) -> int:
+        return math.ceil(full * self.percent / 100)
+
+    def apply(self, **document: object) -> None:
+        self._apply(**document)
+
+    def get(self, path: str, token: str = "") -> bytes:
+        headers = {"Authorization": f"Bearer {token or self.server.token}"}
+        response = urllib3.request("GET", self.admin + path, headers=headers, timeout=LOAD_SECONDS, retries=False)
+        if response.status != 200:
+            raise BenchError(f"{path} answered {response.status}: {response.data[:500].decode(errors='replace')}")
+        return response.data
+
+    def answers(self, *paths: str, token: str = "", note: str = "") -> None:
+        for path in paths:
+            meter = Meter(self)
+            taken = median_ms(lambda path=path: self.get(path, token))
+            show(path.removeprefix("/api/v1") + note, taken, "ms", ANSWER_MS, f"CPU {cpu(meter) / 3 * 1000:.0f} ms")
+
+    def command(self, *arguments: str) -> bytes:
+        env = {**os.environ, "TICKWHEEL_SERVER": self.admin, "TICKWHEEL_TOKEN": self.server.token}
+        done = subprocess.run([sys.executable, "-m", "tickwheel", *arguments], env=env, capture_output=True)
+        if done.returncode:
+            raise BenchError(f"tickwheel {arguments[0]} failed: {done.stderr[-500:].decode(errors='replace')}")
+        return done.stdout
+
+    @contextmanager
+    def timed(self, what: str, target_seconds: float | None = None) -> Iterator[None]:
+        meter, commands, began = Meter(self), os.times().children_user, time.monotonic()
+        yield
+        taken, commands = time.monotonic() - began, os.times().children_user - commands
+        more = f"CPU {cpu(meter):.1f} s" + f", the command's {commands:.1f} s" * (commands > 0)
+        show(what, taken, "s", target_seconds, f"{more}, {meter.read()['server_mb']:.0f} MB")
+
+    def lateness(self, what: str, window: range, more: str = "") -> None:
+        """Of the busy jobs, in these seconds since 1970."""
+        sleep_until(window.stop)
+        arrivals = self.receivers[BUSY.app].arrivals
+        give_up = time.monotonic() + 5
+        while (found := tally(BUSY, window, arrivals)).lost and time.monotonic() < give_up:
+            time.sleep(0.2)
+        if found.p99_ms is None:
+            raise BenchError(f"none of the busy jobs' runs came {what}")
+        facts = f"p50 {found.p50_ms:.1f} ms, {found.lost} of {found.due} lost, {found.doubled} doubled{more}"
+        show(f"busy jobs' p99 lateness {what}", found.p99_ms, "ms", None, facts)
+
+    def watch_busy_jobs(self, what: str) -> None:
+        arrivals = self.receivers[BUSY.app].arrivals
+        before = len(arrivals)
+        wait_for(lambda: len(arrivals) > before, "the busy jobs to fire")
+        first = int(time.time()) + 1
+        sleep_until(first - 0.2)
+        meter = Meter(self)
+        sleep_until(first + WATCH_SECONDS - 0.2)
+        more = f", {100 * cpu(meter) / WATCH_SECONDS:.1f}% of a core, {meter.read()['server_mb']:.0f} MB"
+        self.lateness(what, range(first, first + WATCH_SECONDS), more)
+
+    def start_busy_jobs(self) -> None:
+        """Their lateness alone is the yardstick for their lateness beside something else."""
+        self.load(BUSY)
+        self.watch_busy_jobs("alone")
+
+    def sql(self, *statements: ClauseElement | str) -> list:
+        dialect = make_url(f"{DIALECTS[self.db].driver}://").get_dialect()()
+        texts = (
+            each
+            if isinstance(each, str)
+            else str(each.compile(dialect=dialect, compile_kwargs={"literal_binds": True}))
+            for each in statements
+        )
+        quick = ["PRAGMA synchronous=OFF", "PRAGMA journal_mode=OFF", "PRAGMA threads=2"] * (self.db == "sqlite")
+        return sql(self.server.db_url, *quick, *texts)
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """For filling tables with `sql` and `numbers`, far faster than the server could."""
+        del self._logs[self.server.process]
+        self.pids["server"].clear()
+        self.server.stop()
+        values = ", ".join(f"({n})" for n in range(1000))
+        self.sql("CREATE TABLE bench_numbers (n BIGINT PRIMARY KEY)", f"INSERT INTO bench_numbers VALUES {values}")
+        yield
+        self.sql("DROP TABLE bench_numbers")
+        # What these servers would have done by themselves while the rows came in.
+        self.sql(
+            *{"postgresql": ["VACUUM ANALYZE"], "mysql": ["ANALYZE TABLE tw_runs, tw_jobs"]}.get(self.db, ["SELECT 1"])
+        )
+        os.sync()
+        show("start of the server", median_ms(self.server.start, 1) / 1000, "s")
+        self.watch("server", self.server.process, self.server.log_path)
+
+
+def numbers(count: int) -> Iterator[Subquery]:
+    """Tables whose column `n` holds, between them, each number below `count`."""
+    high, low = (table("bench_numbers", column("n", BigInteger)).alias(name) for name in ("high", "low"))
+    for start in range(0, count, NUMBERS_A_STATEMENT):
+        n = high.c.n * 1000 + low.c.n + start
+        yield select(n.label("n")).where(high.c.n <= (count - start) // 1000, n < count).subquery()
