@@ -6,7 +6,8 @@ from pydantic import TypeAdapter
 from tests.support.world import ADMIN_PASSWORD
 from tickwheel.errors import Forbidden, Throttled, Unauthorized
 from tickwheel.model.users import PasswordChange, TokenRequest
-from tickwheel.service.users import ATTEMPTS_A_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS
+from tickwheel.service.context import Context
+from tickwheel.service.users import ATTEMPTS_A_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS, Users
 
 PASSWORD = "correct horse"
 SCRIPT = {"language": "shell", "source": "echo hello"}
@@ -179,3 +180,8 @@ async def test_the_audit_trail_has_who_and_what_but_no_secret(sqlite_world):
     shown = json.dumps([entries, refused, await world.call("GET", "users"), await world.call("GET", "tokens")])
     secrets = (PASSWORD, "another password", "tiny", "argon2", token, rotated, "shop-token", "xxl-secret", "second-")
     assert [secret for secret in secrets if secret in shown] == []
+
+
+async def test_a_login_with_no_name_is_simply_wrong(world):
+    with pytest.raises(Unauthorized):
+        await Users(Context(world.engine)).log_in(" ", "any", face="console", address="127.0.0.1")

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.waiting import until
+from tickwheel.store import history
 
 
 async def define(world, **jobs):
@@ -166,3 +167,44 @@ async def test_a_hold_lets_a_workflow_that_has_begun_finish(sqlite_world):
     await sqlite_world.call("POST", "apps/shop/hold")
     await finish(executor, "a")
     assert started(executor) == ["a", "b"]
+
+
+async def test_a_wide_join_does_not_read_all_its_parents_for_each_of_them(sqlite_world, monkeypatch):
+    world, reads, fires_of = sqlite_world, [], history.fires_of
+
+    async def counted(*args):
+        reads.append(args)
+        return await fires_of(*args)
+
+    executor = await world.native(auto=False)
+    parents = {f"p{number}": {"at": "2030-01-01T00:00:01Z"} for number in range(50)}
+    await define(world, **parents, join={"depends_on": list(parents)})
+    await world.go(1)
+    monkeypatch.setattr(history, "fires_of", counted)
+    await executor.report(results=[[order.run, "succeeded", 0, 0, None] for order in executor.got])
+    await world.settle()
+    assert (executor.dues("join"), len(reads)) == ([1], 1)
+
+
+async def test_children_follow_a_parent_that_was_missed_in_an_outage(sqlite_world):
+    world = sqlite_world
+    await world.native()
+    rescue = {"depends_on": "a", "depends_state": "failed"}
+    await define(world, a={"every": "1m", "grace": "1s"}, b={"depends_on": "a"}, rescue=rescue)
+    await world.jump(90)
+    assert await world.record("b") == [(60, "skipped", "parent_failed")]
+    assert await world.record("rescue") == [(60, "succeeded", None)]
+
+
+async def test_a_step_that_was_held_back_keeps_all_its_retries(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await define(world, a={}, b={"depends_on": "a", "retries": 1, "retry_delay": 0})
+    root = await world.trigger("a")
+    await finish(executor, "a", "failed")
+    await world.call("POST", f"runs/{root}/resume")
+    await world.settle()
+    await finish(executor, "a")
+    await finish(executor, "b", "failed")
+    await finish(executor, "b", "failed")
+    assert started(executor) == ["a", "a", "b", "b"]

@@ -157,7 +157,8 @@ def _job_name(handler: str) -> str:
 
 
 def _greet(server: "LocalServer", app: str, jobs: list[str], token: str) -> None:
-    say(f"Tickwheel is running at {server.url}. In another terminal:\n")
+    say(f"Tickwheel is running at {server.url}. Log in to its console as admin, with the password {server.password}")
+    say("In another terminal:\n")
     say(f"  export TICKWHEEL_SERVER={server.url} TICKWHEEL_TOKEN={token}")
     for job in sorted(jobs)[:10]:
         say(f"  tickwheel jobs trigger {app}/{job} --wait")

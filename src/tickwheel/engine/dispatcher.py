@@ -272,7 +272,7 @@ class Dispatcher:
         self.journal.touch(job.app, run)
         job.app.changes.ended.append(run)
         self.stats.ended[job.app.name, state] += 1
-        if state in RETRIED and run.attempt <= job.plan.spec.retries and not stopped and not job.stops(fire):
+        if state in RETRIED and run.tries <= job.plan.spec.retries and not stopped and not job.stops(fire):
             self._retry(run, now)
         elif (state in RETRIED or state is State.MISSED or reason in _WORTH_AN_ALERT) and not job.deleted:
             job.app.changes.failed.append(run)
@@ -282,9 +282,7 @@ class Dispatcher:
         job = failed.fire.job
         spec = job.plan.spec
         first_delay = spec.retry_delay // MILLISECOND
-        delay = min(
-            first_delay * spec.retry_backoff ** min(failed.attempt - 1, 64), max(first_delay, MAX_RETRY_DELAY_MS)
-        )
+        delay = min(first_delay * spec.retry_backoff ** min(failed.tries - 1, 64), max(first_delay, MAX_RETRY_DELAY_MS))
         retry = Run(failed.fire, now + int(delay), failed.shard, failed.total, failed.attempt + 1)
         retry.phase, retry.state, retry.reason = HELD, State.WAITING, Reason.RETRY_DELAY
         if job.plan.broadcast:

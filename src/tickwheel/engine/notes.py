@@ -92,9 +92,10 @@ class Notes:
                 app = changed[row.id]
                 mail.job_rows[row.id] = row
                 mail.jobs[row.id] = mail.jobs.get(row.id) or app.jobs.get(row.id) or Job(app, row)
+            asked: workflows.Asked = set()
             for note_id, _, note in mail.notes:
                 if isinstance(note, ParentEnded) and note.job_id in mail.jobs:
-                    mail.verdicts[note_id] = await workflows.decide(tx, mail.jobs[note.job_id], note)
+                    mail.verdicts[note_id] = await workflows.decide(tx, mail.jobs[note.job_id], note, asked)
                 elif isinstance(note, Rerun):
                     mail.reruns[note_id] = await ledger.runs_by_id(tx, note.run_ids)
             mail.next_due = await ledger.next_due_times(tx, changed)
@@ -107,7 +108,6 @@ class Notes:
                 self.unread.update(apps)
 
     def apply(self, mail: Mail, start: Callable[[App], None]) -> None:
-        followed: set[tuple[int, int, int]] = set()
         for note_id, app_id, note in mail.notes:
             app = mail.apps[app_id]
             if app.closed:
@@ -129,9 +129,7 @@ class Notes:
                 case Rerun():
                     self.requests.rerun(_current(mail.jobs[note.job_id]), mail.reruns[note_id])
                 case ParentEnded():
-                    # Two parents that ended together each lead to the same verdict.
-                    if (verdict := mail.verdicts[note_id]) and (note.job_id, note.due_at, verdict.key) not in followed:
-                        followed.add((note.job_id, note.due_at, verdict.key))
+                    if verdict := mail.verdicts[note_id]:
                         self.requests.follow(_current(mail.jobs[note.job_id]), note.due_at, verdict)
                 case Drained() if note.executor in app.peers:
                     self.members.set_drained(app.peers[note.executor], note.drained)

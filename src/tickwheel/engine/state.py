@@ -150,6 +150,8 @@ class Inputs(msgspec.Struct, omit_defaults=True):
 
     parents: dict[str, str] | None = None
     executor: str | None = None
+    held_back: int = 0
+    """How many of its attempts only record that a parent kept it from starting."""
 
 
 class Fire:
@@ -255,6 +257,11 @@ class Run:
             self.id, fire.job.app.id, fire.job.id, fire.due, fire.key, self.shard, self.attempt,
             fire.cause, fire.count, fire.last_due, fire.params, inputs, *self.changing()[1:],
         )  # fmt: skip
+
+    @property
+    def tries(self) -> int:
+        """Its attempt, as retries count it."""
+        return self.attempt if self.fire.inputs is None else self.attempt - self.fire.inputs.held_back
 
     @property
     def occupies(self) -> bool:

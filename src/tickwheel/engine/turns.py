@@ -87,6 +87,7 @@ class Turns:
         job.app.changes.ended.append(run)
         job.app.changes.failed.append(run)
         self.stats.ended[job.app.name, State.MISSED] += count
+        self.follow(fire)
 
     def admit(self, fire: Fire, now: int) -> None:
         """The fire is due: judge its lateness and its overlap with earlier ones."""

@@ -84,6 +84,7 @@ class Watchdog:
 
     def _check_sent(self, peer: Peer, now: int, mono: int) -> None:
         to_probe: dict[Job, list[Run]] = {}
+        firsts: dict[Job, Run] = {}
         for run in list(peer.sent):
             if run.phase is not SENT:
                 continue
@@ -100,7 +101,8 @@ class Watchdog:
                 if watch.absent:
                     continue
             timeout = job.plan.timeout
-            if timeout and run.reason is None and now > since + timeout + TIMEOUT_SLACK_MS and _is_its_turn(run, peer):
+            overdue = timeout and run.reason is None and now > since + timeout + TIMEOUT_SLACK_MS
+            if overdue and _is_its_turn(run, peer, firsts):
                 self.dispatcher.stop(run, Reason.TIMEOUT)
             suspect = now > since + FIRST_PROBE_MS or peer.profile.draining or (watch is not None and watch.in_doubt)
             if peer.xxl and suspect and (watch is None or mono >= watch.probe_at):
@@ -141,8 +143,10 @@ class Watchdog:
                 self.dispatcher.turns.release(job, job.free_since)
 
 
-def _is_its_turn(run: Run, peer: Peer) -> bool:
+def _is_its_turn(run: Run, peer: Peer, firsts: dict[Job, Run]) -> bool:
     """A timeout counts from the handler's start, and an XXL executor queues a run behind the job's earlier ones."""
     if not peer.xxl:
         return True
-    return next(other for other in peer.runs_of(run.fire.job) if other.occupies) is run
+    if (job := run.fire.job) not in firsts:
+        firsts[job] = next(other for other in peer.runs_of(job) if other.occupies)
+    return firsts[job] is run

@@ -56,8 +56,11 @@ def ending_of(rows: Sequence[RunRow]) -> Ending | None:
     return Ending.FAILED
 
 
-async def decide(tx: Tx, job: Job, note: ParentEnded) -> Verdict | None:
-    """None when there is nothing to do yet, or nothing more."""
+Asked = set[tuple[int, int, int]]
+
+
+async def decide(tx: Tx, job: Job, note: ParentEnded, asked: Asked) -> Verdict | None:
+    """None when there is nothing to do yet, or nothing more. `asked` has the fires decided in this read already."""
     spec = job.plan.spec
     parents = [parent_of(name, job.app.name) for name in spec.depends_on]
     if job.deleted or tuple(note.parent.split("/")) not in parents:
@@ -67,6 +70,9 @@ async def decide(tx: Tx, job: Job, note: ParentEnded) -> Verdict | None:
         # A fire of its own for each parent. The key's upper part, which says when it was asked for, stays.
         key = key >> 20 << 20 | zlib.crc32(f"{key} {note.parent}".encode()) & 0xFFFFF | 2
         parents = [parent for parent in parents if "/".join(parent) == note.parent]
+    if (job.id, note.due_at, key) in asked:
+        return None  # parents that ended together lead to the same verdict
+    asked.add((job.id, note.due_at, key))
     fires = await history.fires_of(tx, parents, note.due_at, workflow_keys(note.fire_key))
     endings = {"/".join(parent): ending_of(rows) for parent, rows in fires.items()}
     met = [name for name, ending in endings.items() if ending in _MEETS[spec.depends_state]]
@@ -87,7 +93,8 @@ async def decide(tx: Tx, job: Job, note: ParentEnded) -> Verdict | None:
         for (app, name), rows in fires.items()
         if endings[f"{app}/{name}"] is not None
     }
-    return Verdict(key, max((row.attempt for row in own), default=0) + 1, Inputs(parents=messages), skip)
+    held_back = max((row.attempt for row in own), default=0)
+    return Verdict(key, held_back + 1, Inputs(parents=messages, held_back=held_back), skip)
 
 
 def _why_not(parent: str, ending: Ending) -> tuple[Reason, str]:

@@ -75,7 +75,7 @@ class Users:
 
     async def _check(self, name: str, password: str, address: str) -> UserRow:
         period = self.context.now() // THROTTLE_MS
-        keys = [digest(f"{name} {address}"), digest(f"{name} "), digest(f" {address}")]
+        keys = [digest(f"both {address} {name}"), digest(f"user {name}"), digest(f"address {address}")]
         async with self.db.write() as tx:
             counts = await people.count_attempt(tx, keys, period)
             user = await people.user(tx, name) if is_name(name) else None
