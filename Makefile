@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench faults interop pins
+.PHONY: demo test lint install-check bench faults interop pins
 
 demo: $(READY)
 	$(BIN)/tickwheel demo
@@ -15,6 +15,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+install-check: $(READY)
+	$(BIN)/python -m tests.install_check
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)
@@ -31,7 +34,7 @@ pins:
 	uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.txt
 
-$(READY): pyproject.toml requirements.txt
+$(READY): pyproject.toml requirements.txt $(wildcard frontend/*.js* frontend/src/*)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -r requirements.txt -e .
 	touch $@
