@@ -1,9 +1,9 @@
 """Reading runs and logs for users. Each filter has a way through an index, however many runs there are."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, and_, or_, select, union_all
+from sqlalchemy import ColumnElement, Select, or_, select, union_all
 
 from tickwheel.model.runs import State
 from tickwheel.store import tables
@@ -12,7 +12,18 @@ from tickwheel.store.ledger import RunRow
 
 _run = tables.runs.c
 
-APPS_A_UNION = 10
+STRETCHES_A_UNION = 25
+FEW_RUNS = 3000
+
+Conditions = Sequence[ColumnElement[bool]]
+
+
+class Stretch(NamedTuple):
+    """Runs that lie together, and in order, in an index."""
+
+    top: int
+    """None of them is higher."""
+    conditions: Conditions
 
 
 class NamedRun(NamedTuple):
@@ -32,7 +43,10 @@ async def _named(tx: Tx, *conditions: ColumnElement[bool]) -> list[NamedRun]:
 
 
 async def _in_order(tx: Tx, ids_query: Select[*tuple[Any, ...]]) -> list[NamedRun]:
-    ids = [row[0] for row in await tx.all(ids_query)]
+    return await _with_ids(tx, [row[0] for row in await tx.all(ids_query)])
+
+
+async def _with_ids(tx: Tx, ids: list[int]) -> list[NamedRun]:
     found = {named.run.id: named for named in await _named(tx, _run.id.in_(ids))}
     return [found[run_id] for run_id in ids if run_id in found]
 
@@ -73,42 +87,75 @@ async def planned_at(tx: Tx, job_id: int, now: int) -> int | None:
     return due_at
 
 
+def _highest(column: ColumnElement[int], conditions: Conditions, limit: int) -> Select[int]:
+    return select(column).where(*conditions).order_by(column.desc()).limit(limit)
+
+
+async def _merged(tx: Tx, column: ColumnElement[int], stretches: list[Stretch], limit: int) -> list[int]:
+    """The column's highest values. Asked for all the stretches at once, a database would sort every run in them."""
+    found: dict[int, int] = {}  # by run, since one may move to another stretch meanwhile
+    values: list[int] = []
+    for some in chunks(sorted(stretches, key=lambda each: each.top, reverse=True), STRETCHES_A_UNION):
+        is_full = len(values) == limit
+        if is_full and some[0].top < values[-1]:
+            break
+        floor = [column >= values[-1]] if is_full else []
+        parts = (_highest(column, [*each.conditions, *floor], limit).add_columns(_run.id.label("run")) for each in some)
+        value, run_id = union_all(*(select(part.subquery()) for part in parts)).subquery().c
+        found |= {row[0]: row[1] for row in await tx.many(select(run_id, value).order_by(value.desc()).limit(limit))}
+        values = sorted(found.values(), reverse=True)[:limit]
+    return values
+
+
 async def runs_of_jobs(
     tx: Tx, job_ids: list[int], states: Collection[State], *, before: tuple[int, int] | None, limit: int
 ) -> list[NamedRun]:
     """Latest due time first. `before` is the due time and id of the previous page's last run."""
-    query = select(_run.id).where(_run.job_id.in_(job_ids))
-    if states:
-        query = query.where(_run.state.concat("").in_(states))  # an expression, so that the job's index is chosen
+    job = tables.jobs.c
+    # An expression, so that the job's index is chosen.
+    wanted: list[ColumnElement[bool]] = [_run.state.concat("").in_(states)] if states else []
     if before is not None:
         due_at, run_id = before
-        query = query.where(_run.due_at <= due_at, or_(_run.due_at < due_at, _run.id < run_id))
-    return await _in_order(tx, query.order_by(_run.due_at.desc(), _run.id.desc()).limit(limit))
+        wanted += [_run.due_at <= due_at, or_(_run.due_at < due_at, _run.id < run_id)]
+    query = select(_run.id).where(*wanted).order_by(_run.due_at.desc(), _run.id.desc()).limit(limit)
+
+    top = _highest(_run.due_at, [_run.job_id == job.id], 1).scalar_subquery()
+    jobs = await tx.many(select(job.id, job.app_id, top.label("top")).where(job.id.in_(job_ids)))
+    if states:  # where their apps have few such runs, the jobs' long histories need not be searched
+        such = select(_run.id).where(_run.state.in_(states), _run.app_id.in_({app_id for _, app_id, _ in jobs}))
+        if len(ids := [row[0] for row in await tx.many(such.limit(FEW_RUNS))]) < FEW_RUNS:
+            return await _in_order(tx, query.where(_run.id.in_(ids), (_run.job_id + 0).in_(job_ids)))
+    stretches = [Stretch(top, [_run.job_id == job_id, *wanted]) for job_id, _, top in jobs if top is not None]
+    if not (dues := await _merged(tx, _run.due_at, stretches, limit)):
+        return []
+    query = query.where(_run.job_id.in_(job_ids))
+    found = await _in_order(tx, query.where(_run.due_at >= dues[-1]))
+    # Runs may have left the states meanwhile, and a short page would pass for the last one.
+    return await _in_order(tx, query) if len(found) < len(dues) == limit else found
 
 
 async def runs(
     tx: Tx, app_ids: Collection[int] | None, states: Collection[State], *, before: int | None, limit: int
 ) -> list[NamedRun]:
     """Highest id first."""
-
-    def newest(*conditions: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
-        query = select(_run.id).where(*conditions, *([] if before is None else [_run.id < before]))
-        return query.order_by(_run.id.desc()).limit(limit)
-
-    if app_ids is None or not 0 < len(app_ids) <= APPS_A_UNION:
-        apps = select(tables.apps.c.id) if app_ids is None else app_ids
-        # Most runs succeed, so the newest of those are found soonest by walking back through all.
-        known = (_run.app_id + 0).in_(apps)
-        if not states or State.SUCCEEDED in states:
-            return await _in_order(tx, newest(known, *([_run.state.concat("").in_(states)] if states else [])))
-        return await _in_order(tx, newest(_run.state.in_(states), _run.app_id.in_(apps)))
-    parts = [
-        newest(and_(_run.state == state, _run.app_id == app_id)).subquery()
-        for state in set(states or State)
-        for app_id in app_ids
-    ]
-    merged = union_all(*(select(part.c.id) for part in parts)).subquery()
-    return await _in_order(tx, select(merged.c.id).order_by(merged.c.id.desc()).limit(limit))
+    app = tables.apps.c
+    earlier = [] if before is None else [_run.id < before]
+    apps = select(app.id).where(*([] if app_ids is None else [app.id.in_(app_ids)]))
+    # What is common is found soonest by walking back through all runs.
+    recent = _highest(_run.id, earlier, FEW_RUNS).add_columns(_run.app_id, _run.state).subquery().c
+    matching = [recent.app_id.in_(apps), *([recent.state.in_(states)] if states else [])]
+    ids = [row[0] for row in await tx.all(_highest(recent.id, matching, limit))]
+    if len(ids) < limit:
+        kinds = sorted(set(states or State))
+        of_app = (_highest(_run.id, [_run.state == state, _run.app_id == app.id, *earlier], 1) for state in kinds)
+        stretches = [
+            Stretch(top, [_run.state == state, _run.app_id == app_id, _run.id <= top])
+            for app_id, *tops in await tx.many(apps.add_columns(*(each.label(None) for each in of_app)))
+            for state, top in zip(kinds, tops, strict=True)
+            if top is not None
+        ]
+        ids = await _merged(tx, _run.id, stretches, limit)
+    return await _with_ids(tx, ids)
 
 
 async def has_runs_in(tx: Tx, app_id: int, states: Collection[State]) -> bool:

@@ -1,0 +1,66 @@
+"""Lists of runs take different ways through the indexes, and every way must give what sorting all the runs gives."""
+
+import random
+from itertools import product
+
+import pytest
+
+from tickwheel.model.runs import State
+from tickwheel.store import definitions, history, schema, tables
+from tickwheel.store.database import Database
+from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store.ledger import RunRow
+
+APPS = 6
+PAGE = 17
+FILTERS = ([], [State.LOST], [State.FAILED, State.LOST], [State.SUCCEEDED], [State.KILLED])
+
+
+def app_of(job_id):
+    return job_id % (APPS + 1) + 1  # the last of these has been deleted
+
+
+@pytest.fixture
+async def stored(db_url, monkeypatch):
+    monkeypatch.setattr(history, "FEW_RUNS", 30)
+    monkeypatch.setattr(history, "STRETCHES_A_UNION", 2)
+    pick = random.Random(1)
+    blank = RunRow(*[None] * len(RunRow._fields))
+    blank = blank._replace(shard_index=0, attempt=1, cause="schedule", due_count=1, shard_total=1, ready_at=0)
+    runs = []
+    for run_id in range(1, 151):
+        job_id = pick.randint(1, 14 if run_id < 80 else 3)
+        [state] = pick.choices(["succeeded", "failed", "lost"], [10, 6, 1])
+        own = {"app_id": app_of(job_id), "job_id": job_id, "due_at": pick.randrange(12), "state": state}
+        runs.append(blank._replace(id=run_id, fire_key=pick.getrandbits(40), **own))
+    jobs = [JobRow(n, app_of(n), f"j{n}", 0, False, "{}", False, "api", 1, 0, 0, None, None, "") for n in range(1, 16)]
+    db = Database(db_url)
+    await schema.prepare(db, migrate=True)
+    async with db.write() as tx:
+        await definitions.save_apps(tx, new=[AppRow(n, f"a{n}", "{}", None) for n in range(1, APPS + 1)], changed=[])
+        await definitions.save_jobs(tx, new=jobs, changed=[], replaced=[])
+        await tx.insert(tables.runs, RunRow._fields, runs)
+    async with db.read(120) as tx:
+        yield tx, [run for run in runs if run.app_id <= APPS]
+    await db.close()
+
+
+async def test_the_pages_of_apps_hold_each_run_once_and_in_order(stored):
+    tx, runs = stored
+    for app_ids, states in product((None, [], [2], [1, 5, 6]), FILTERS):
+        ids = [r.id for r in runs if (app_ids is None or r.app_id in app_ids) and r.state in (states or set(State))]
+        ids.reverse()
+        for start in range(0, len(ids) + 1, PAGE):
+            page = await history.runs(tx, app_ids, states, before=ids[start - 1] if start else None, limit=PAGE)
+            assert [each.run.id for each in page] == ids[start : start + PAGE], (app_ids, states, start)
+
+
+async def test_the_pages_of_jobs_hold_each_run_once_and_in_order(stored):
+    tx, runs = stored
+    for job_ids, states in product(([], [15], [1], [1, 2, 3, 4, 5, 8, 9, 15]), FILTERS):
+        keys = [(r.due_at, r.id) for r in runs if r.job_id in job_ids and r.state in (states or set(State))]
+        keys.sort(reverse=True)
+        for start in range(0, len(keys) + 1, PAGE):
+            before = keys[start - 1] if start else None
+            page = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=PAGE)
+            assert [(each.run.due_at, each.run.id) for each in page] == keys[start : start + PAGE], (job_ids, states)
