@@ -6,6 +6,8 @@ numbers, so the typing is left to it. Building from the parser's events also let
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -149,18 +151,32 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-
-def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
-    # The emitter falls back to quotes for text that a block cannot hold exactly.
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style="|" if "\n" in text else None)
-
-
-_Dumper.add_representer(str, _represent_text)
-
-
 def dump_yaml(data: object) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    """Straight to the emitter's events, since PyYAML's tree of nodes takes most of the time for a large file."""
+    typing, representer = yaml.resolver.Resolver(), yaml.representer.SafeRepresenter()
+
+    @lru_cache(maxsize=4096, typed=True)
+    def scalar(value: object) -> yaml.Event:
+        node = representer.represent_data(str(value) if isinstance(value, str) else value)
+        plain = typing.resolve(yaml.ScalarNode, node.value, (True, False)) == node.tag
+        # The emitter falls back to quotes for text that a block cannot hold exactly.
+        style = "|" if "\n" in node.value else None
+        return yaml.ScalarEvent(None, node.tag, (plain, isinstance(value, str)), node.value, style=style)
+
+    def events(value: object) -> Iterator[yaml.Event]:
+        if isinstance(value, dict):
+            yield yaml.MappingStartEvent(None, None, True, flow_style=False)
+            for key, item in value.items():
+                yield scalar(key)
+                yield from events(item)
+            yield yaml.MappingEndEvent()
+        elif isinstance(value, list | tuple):
+            yield yaml.SequenceStartEvent(None, None, True, flow_style=False)
+            for item in value:
+                yield from events(item)
+            yield yaml.SequenceEndEvent()
+        else:
+            yield scalar(value)
+
+    start, end = (yaml.StreamStartEvent(), yaml.DocumentStartEvent()), (yaml.DocumentEndEvent(), yaml.StreamEndEvent())
+    return str(yaml.emit(chain(start, events(data), end), Dumper=yaml.CSafeDumper, allow_unicode=True, width=2**30))
