@@ -123,3 +123,28 @@ async def test_the_ends_of_many_shards_take_linear_work_while_a_fire_is_queued(s
     await world.settle()
     assert len(executor.got) == 400
     assert len(looks) < 1000
+
+
+async def test_an_executors_queue_limit_counts_fires_and_not_their_shards(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(shards=3, overlap_scope="executor", queue_limit=1)
+    for second in (1, 2, 3):
+        await world.jump(second)
+        await world.trigger()
+    assert [run[2] for run in await world.record()] == [None] * 3 + ["overlap"] * 3 + ["queue_full"] * 3
+    for order in list(executor.got):
+        await executor.finish(order.run)
+    assert executor.dues() == [1, 1, 1, 2, 2, 2]
+
+
+async def test_the_shards_of_a_fire_do_not_replace_each_other_on_an_executor(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(shards=3, overlap_scope="executor", overlap="replace")
+    await world.trigger()
+    await world.jump(1)
+    await world.trigger()
+    for order in list(executor.got):
+        await executor.finish(order.run, "killed")
+    assert executor.dues() == [0.5, 0.5, 0.5, 1, 1, 1]

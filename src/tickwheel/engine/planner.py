@@ -190,7 +190,8 @@ class Planner:
             if next_due is None:
                 next_due = (now if was_planned else note.at) + 1
             start = min(now + 1, next_due, *self._withdraw(job, now))
-            self.plan(job, job.plan.following(start - 1), now)
+            fired = (fire.due for fire in (*job.queue, *job.active) if not fire.key)
+            self.plan(job, job.plan.following(max(start - 1, min(max(fired, default=0), now))), now)
         for fire in (*job.backlog, *job.queue, *job.active):
             if reason := job.stops(fire):
                 self.dispatcher.turns.end_unsent(fire, State.SKIPPED, reason)

@@ -414,7 +414,7 @@ class App:
         self.define(row)
 
     def define(self, row: AppRow) -> None:
-        self.spec = APP_SPEC.validate_json(row.spec)
+        self.spec = APP_SPEC.validate_json(row.spec, extra="ignore")  # a later release may have written it
         self.xxl_token = row.xxl_token
         self.window = row.window
         self.count_places()

@@ -152,10 +152,15 @@ class Turns:
         job.releasing = True
         try:
             parked, job.parked = job.parked, []
+            blocked: set[tuple[Fire, Peer | None]] = set()
             for run in parked:
-                if run.phase is HELD:
+                if run.phase is HELD and (run.fire, run.peer) in blocked:
+                    job.parked.append(run)
+                elif run.phase is HELD:
                     run.ready = max(run.ready, job.free_since)
                     self.dispatcher.place(run, now)
+                    if job.parked and job.parked[-1] is run:
+                        blocked.add((run.fire, run.peer))
             while job.queue and not (self._is_busy(job) and (job.plan.exclusive or job.queue[0].patient)):
                 fire = job.queue.pop(0)
                 for run in fire.runs:
@@ -214,25 +219,25 @@ class Turns:
     def yields(self, run: Run, fires: Sequence[Fire], peer: Peer | None = None) -> bool:
         """Apply the overlap policy between one run and the runs of these fires, on one executor if it is given."""
         job = run.fire.job
-        ahead = [
+        ahead = (
             other
             for fire in fires
             for other in fire.runs
             if other.occupies and (peer is None or (other.peer is peer and other.phase > HELD))
-        ]
-        if not ahead:
+        )
+        if (first := next(ahead, None)) is None:
             return False
         spec = job.plan.spec
         if spec.overlap is Overlap.SKIP:
             self.dispatcher.end(run, State.SKIPPED, Reason.OVERLAP)
-        elif peer and spec.overlap is Overlap.QUEUE and sum(r.peer is peer for r in job.parked) >= spec.queue_limit:
+        elif peer and spec.overlap is Overlap.QUEUE and _finds_queue_full(run, peer):
             self.dispatcher.end(run, State.SKIPPED, Reason.QUEUE_FULL)
         else:
-            superseded = [other for other in job.parked if other.peer is run.peer]
             self.dispatcher.hold(run, Reason.OVERLAP)
             job.parked.append(run)
             if spec.overlap is Overlap.REPLACE:
-                self._replace([other for other in (*superseded, *ahead) if other.fire.due <= run.fire.due])
+                superseded = [each for each in job.parked if each.peer is run.peer and each.fire is not run.fire]
+                self._replace([other for other in (*superseded, first, *ahead) if other.fire.due <= run.fire.due])
         return True
 
     def end_unsent(self, fire: Fire, state: State, reason: Reason, message: str | None = None) -> None:
@@ -249,6 +254,17 @@ class Turns:
             self.journal.hurry()
         if job.plan.delay and not fire.key:
             self.after_delayed_fire(job, self.clock.now())
+
+
+def _finds_queue_full(run: Run, peer: Peer) -> bool:
+    """A fire takes one place in an executor's queue, however many of its shards wait there."""
+    job, waiting = run.fire.job, set()
+    for other in reversed(job.parked):
+        if other.peer is peer:
+            if other.fire is run.fire:
+                return False
+            waiting.add(other.fire)
+    return len(waiting) >= job.plan.spec.queue_limit
 
 
 def _is_at_work(fire: Fire) -> bool:

@@ -113,7 +113,7 @@ class Access:
         if revision > self._revision:
             self._revision, self._by_xxl_token, self._without_token = revision, {}, []
             for app in apps:
-                if APP_SPEC.validate_json(app.spec).xxl_without_token:
+                if APP_SPEC.validate_json(app.spec, extra="ignore").xxl_without_token:
                     self._without_token.append(app)
                 elif app.xxl_token:
                     self._by_xxl_token.setdefault(app.xxl_token, []).append(app)
