@@ -42,7 +42,7 @@ export function drawChart(element) {
           stroke: paint(`${line.colour}-fill`),
           value: (_, __, ___, i) => line.values[i]?.toLocaleString("en") ?? "",
           ...(bars
-            ? { fill: paint(`${line.colour}-fill`), width: 0, paths: uPlot.paths.bars({ size: [0.75] }), points: { show: false } }
+            ? { fill: paint(`${line.colour}-fill`), width: 0, paths: uPlot.paths.bars({ size: [0.8], gap: 1 }), points: { show: false } }
             : { width: 2, points: { show: true, size: 4 } }),
         })),
       ],

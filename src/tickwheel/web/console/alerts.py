@@ -25,7 +25,8 @@ CHANNEL = [
         "url",
         N_("URL"),
         N_(
-            "An Apprise URL such as mailto://… or dingtalk://…, or a webhook's. It is never shown again; empty leaves it as it is."
+            "An Apprise URL such as mailto://… or dingtalk://…, or a webhook's."
+            " It is never shown again; empty leaves it as it is."
         ),
         "password",
     ),

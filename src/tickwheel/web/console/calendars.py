@@ -58,9 +58,10 @@ def _shown(v: Visit, calendar: CalendarInfo) -> dict[str, Any]:
 
 
 async def _store(v: Visit, entry: dict[str, Any], *, new: bool) -> Response:
+    zone = await v.form_zone()
     windows = (line.partition("..") for line in entry.get("blackouts", []))
     entry["blackouts"] = [
-        {"start": forms.instant("blackouts", start, v.zone), "end": forms.instant("blackouts", end, v.zone)}
+        {"start": forms.instant("blackouts", start, zone), "end": forms.instant("blackouts", end, zone)}
         for start, _, end in windows
     ]
     warnings = await apply_one(v, "calendars", entry, new=new)

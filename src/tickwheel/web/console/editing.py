@@ -9,7 +9,6 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, Invalid, NotFound
 from tickwheel.model.documents import validate
 from tickwheel.model.jobs import SPEC, JobBody, JobInfo, JobSpec, JobVersion, Source, When
-from tickwheel.schedule import load_zone
 from tickwheel.service.callers import Right
 from tickwheel.web.console import forms, job_fields
 from tickwheel.web.console.display import job_url
@@ -44,11 +43,11 @@ async def _form_values(v: Visit, app: str | None, spec: JobSpec | None) -> dict[
     }
 
 
-def _read(texts: dict[str, str], original: JobSpec | None) -> JobBody:
+async def _read(v: Visit, original: JobSpec | None) -> JobBody:
+    texts = await v.texts()
     if (kind := texts.get("_when", "never")) != "never" and not texts.get(kind, "").strip():
         raise Invalid(f"{kind[:20]}: this field is required; or choose another kind of schedule")
-    zone = load_zone(texts.get("_zone", "UTC"))
-    return validate(_BODY, forms.read(job_fields.ALL, texts, zone, original and _document(original)))
+    return validate(_BODY, await v.read(job_fields.ALL, original and _document(original)))
 
 
 @router.get("/new/job")
@@ -63,7 +62,7 @@ async def new_job(v: User) -> Response:
 async def create_job(v: User) -> Response:
     texts = await v.texts()
     model = await v.do.jobs.get(v.who, texts.get("_copy_app", ""), texts["_copy"]) if texts.get("_copy") else None
-    body = dataclasses.replace(_read(texts, model), paused="paused" in texts)
+    body = dataclasses.replace(await _read(v, model), paused="paused" in texts)
     job = await v.do.jobs.put(
         v.who, texts.get("app", ""), texts.get("name", ""), body, source=Source.CONSOLE, version=0
     )
@@ -88,7 +87,7 @@ async def save_job(v: User, app: str, job: str, version: int, over: int | None =
     """`version` is the one that the form was filled from, and `over` a later one that the user has seen since."""
     current = await v.do.jobs.get(v.who, app, job)
     began_with = (await _version(v, current, version)).definition
-    body = _read(await v.texts(), began_with)
+    body = await _read(v, began_with)
     try:
         await v.do.jobs.put(v.who, app, job, body, source=Source.CONSOLE, version=over or version)
     except Conflict:
@@ -105,7 +104,7 @@ async def save_job(v: User, app: str, job: str, version: int, over: int | None =
 async def preview(v: User) -> Response:
     texts = await v.texts()
     try:
-        when = validate(_WHEN, forms.read(job_fields.SCHEDULE, texts, load_zone(texts.get("_zone", "UTC"))))
+        when = validate(_WHEN, await v.read(job_fields.SCHEDULE))
         times = await next_times(v, when, texts.get("app"), texts.get("name"))
     except Invalid as error:  # usual while somebody is typing
         return await v.page("schedule_preview.html", problem=str(error))

@@ -120,9 +120,11 @@ class Visit:
         return {name: str(value) for name, value in (await self.form()).items()}
 
     async def read(self, fields: Iterable[forms.Field], original: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The form as a document. Its times are in the zone that its page showed."""
-        texts = await self.texts()
-        return forms.read(fields, texts, load_zone(texts.get("_zone", self.zone.key)), original)
+        return forms.read(fields, await self.texts(), await self.form_zone(), original)
+
+    async def form_zone(self) -> ZoneInfo:
+        """The zone that the form's page showed, which another tab may have changed since."""
+        return load_zone((await self.texts()).get("_zone", self.zone.key))
 
     @property
     def address(self) -> str:

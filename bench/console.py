@@ -1,0 +1,169 @@
+"""Times the console's pages over a large database, and the lateness of runs with and without somebody using it.
+
+python -m bench.console [--db sqlite|postgresql|mysql] [--jobs 100000] [--runs 5000000] [--seconds 30]
+"""
+
+import argparse
+import asyncio
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+import urllib3
+from sqlalchemy import BigInteger, case, insert, literal, select, text
+
+from bench.arrivals import Arrivals
+from bench.contenders import DATABASE_SERVERS, ROOT
+from tests.support.server import ServerProcess
+from tests.support.waiting import wait_for
+from tickwheel.client import Client
+from tickwheel.engine.journal import HOUR_MS
+from tickwheel.model.documents import validate_document
+from tickwheel.model.users import UserBody
+from tickwheel.store import cluster, tables
+from tickwheel.store.database import Database, chunks
+
+APPS = 100
+PROBES = 100
+"""Jobs that fire every second, spread over it. Their arrival at an executor is the lateness."""
+PAUSE_SECONDS = 0.1
+PASSWORD = "the benchmark's password"
+DAY_MS = 24 * HOUR_MS
+
+
+def job(number: int) -> dict[str, object]:
+    """Daily, at times spread over the day. Of every 10,000, a hundred follow another job."""
+    entry = {"app": f"app-{number % APPS}", "name": f"job-{number}", "handler": "noop", "owner": f"team-{number % 37}"}
+    if number // APPS % 100 == 1:
+        return entry | {"depends_on": [f"job-{number - APPS}"]}
+    cron = f"{number * 7 % 60} {number % 60} {number // 60 % 24} * * ?"
+    return entry | {"cron": cron, "description": f"Settles the accounts of region {number}"}
+
+
+def define(client: Client, jobs: int) -> None:
+    apps = [{"name": f"app-{n}"} for n in range(APPS)] + [{"name": "probe", "token": "probe-token"}]
+    client.apply(validate_document({"apps": apps}))
+    for numbers in chunks(range(jobs), 10_000):
+        client.apply(validate_document({"jobs": [job(number) for number in numbers]}))
+    client.put_user("viewer", UserBody(password=PASSWORD, roles={f"app-{n}": "viewer" for n in range(3)}))
+
+
+async def fill(db_url: str, jobs: int, runs: int) -> None:
+    """A statement for each day gives every job a run, of which one in fifty failed."""
+    db, row = Database(db_url), tables.jobs.c
+    for days_ago in range(runs // jobs, 0, -1):
+        async with db.migration() as tx:
+            first, now = (await cluster.take(tx, cluster.RUN_IDS, jobs)).start, await tx.now()
+            due = literal(now - (days_ago + 1) * DAY_MS, BigInteger) + row.id * (DAY_MS // jobs)
+            failed = (row.id + days_ago) % 50 == 0
+            constants = {"fire_key": 0, "shard_index": 0, "attempt": 1, "due_count": 1, "shard_total": 1}
+            constants |= {"cause": "schedule", "executor": "host#1", "message": "settled 1,204 accounts"}
+            values = {name: literal(value) for name, value in constants.items()}
+            values |= {"id": row.id + (first - 1), "app_id": row.app_id, "job_id": row.id}
+            values |= {"due_at": due, "ready_at": due, "sent_at": due + 1, "started_at": due + 3}
+            values |= {"finished_at": due + 900, "state": case((failed, "failed"), else_="succeeded")}
+            await tx.execute(insert(tables.runs).from_select(list(values), select(*values.values())))
+    async with db.migration() as tx:
+        hours = range(now - now % HOUR_MS - 30 * DAY_MS, now - HOUR_MS, HOUR_MS)
+        totals = [
+            (h, app + 1, state, 40, 40, 120, 0)
+            for h in hours
+            for app in range(APPS)
+            for state in ("succeeded", "failed")
+        ]
+        await tx.insert(tables.totals, tuple(tables.totals.c.keys()), totals, overwrite="add")
+        if not db.dialect.embedded:  # as these servers would by themselves before long
+            await tx.execute(text("ANALYZE" if db_url.startswith("postgresql") else "ANALYZE TABLE tw_runs, tw_jobs"))
+    await db.close()
+
+
+def pages(client: Client, jobs: int) -> list[tuple[str, str]]:
+    run = next(iter(client.runs(app="app-1", job="job-101", limit=1))).id
+    one = "apps/app-1/jobs/job-1"
+    shared = ["", "jobs", f"jobs?q=region+{jobs - 1}", "jobs?state=finished", "runs", "runs?state=trouble", "audit"]
+    only = ["jobs?app=app-99", "jobs?state=paused", "runs?app=app-7", "runs?state=lost", "runs?job=job-77"]
+    only += [one, f"{one}/edit", f"{one}/versions", f"{one}/workflow", f"{one}/why", f"runs/{run}", "workflows"]
+    only += ["incidents", "apps", "apps/app-1", "calendars", "channels", "nodes", "users", "users/viewer", "new/job"]
+    return [("admin", path) for path in shared + only] + [("viewer", path) for path in shared]
+
+
+def log_in(url: str, name: str) -> dict[str, str]:
+    form = {"name": name, "password": PASSWORD}
+    answer = urllib3.request("POST", f"{url}/sign-in", fields=form, headers={"X-CSRF-Token": "none yet"})
+    return {"Cookie": answer.headers["Set-Cookie"].partition(";")[0]}
+
+
+def browse(url: str, visits: list[tuple[str, str]], seconds: float) -> dict[tuple[str, str], list[float]]:
+    cookies, times = {name: log_in(url, name) for name in ("admin", "viewer")}, defaultdict(list)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        for name, path in visits:
+            began = time.perf_counter()
+            answer = urllib3.request("GET", f"{url}/{path}", headers=cookies[name], redirect=False, timeout=60)
+            times[name, path].append((time.perf_counter() - began) * 1000)
+            if answer.status != 200:
+                sys.exit(f"/{path} answered {answer.status} to {name}")
+            time.sleep(PAUSE_SECONDS)
+    return times
+
+
+def start_probes(stack: ExitStack, server: ServerProcess, arrivals: Arrivals) -> None:
+    arrivals.path.touch()
+    env = os.environ | {"TICKWHEEL_SERVER": server.url, "TICKWHEEL_TOKEN": "probe-token"}
+    env |= {"BENCH_APP": "probe", "BENCH_ARRIVALS": str(arrivals.path)}
+    command = [sys.executable, "-m", "tickwheel", "executor", "bench.native_receiver:executor"]
+    stack.callback(stack.enter_context(subprocess.Popen(command, cwd=ROOT, env=env, stderr=subprocess.DEVNULL)).kill)
+    wait_for(lambda: list(server.client.executors("probe")))
+    probe = {"app": "probe", "handler": "noop", "params": "0", "every": "1s", "jitter": "1s"}
+    server.client.apply(validate_document({"jobs": [probe | {"name": f"probe-{n}"} for n in range(PROBES)]}))
+    wait_for(lambda: len(arrivals) > 3 * PROBES)
+
+
+def report_lateness(title: str, arrivals: Arrivals, began: float, ended: float) -> None:
+    late = sorted(at_ns / 1e6 - due for _, _, due, at_ns in arrivals if began <= due / 1000 < ended)
+    shown = {"p50": late[len(late) // 2], "p99": late[len(late) * 99 // 100], "max": late[-1]}
+    print(f"{title:<16} {len(late):>6} runs", *(f" {name} {ms:.1f} ms" for name, ms in shown.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--db", default="sqlite", choices=["sqlite", *DATABASE_SERVERS])
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument("--runs", type=int, default=5_000_000)
+    parser.add_argument("--seconds", type=float, default=30, help="of each phase")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        db_url = f"sqlite:///{folder}/bench.db"
+        if options.db != "sqlite":
+            db_url = stack.enter_context(DATABASE_SERVERS[options.db]()).new_database()
+        server = stack.enter_context(ServerProcess(db_url, folder, env={"TICKWHEEL_ADMIN_PASSWORD": PASSWORD}))
+        define(server.client, options.jobs)
+        server.stop()
+        asyncio.run(fill(db_url, options.jobs, options.runs))
+        server.start()
+        start_probes(stack, server, arrivals := Arrivals(folder / "arrivals"))
+        visits, marks = pages(server.client, options.jobs), [time.time()]
+        time.sleep(options.seconds)
+        marks.append(time.time())
+        times = browse(server.url, visits, options.seconds)
+        marks.append(time.time())
+        time.sleep(options.seconds)
+        marks.append(time.time() - 1)
+
+        print(f"{options.db}, {options.jobs:,} jobs, {options.runs:,} runs; in ms, the first view compiles templates")
+        for (name, path), (first, *rest) in times.items():
+            later = f"median {statistics.median(rest):6.1f}  max {max(rest):6.1f}" if rest else ""
+            print(f"{name:<7}/{path:<36} first {first:6.1f}  {later}")
+        for title, began, ended in zip(("before", "in use", "after"), marks, marks[1:], strict=False):
+            report_lateness(title, arrivals, began, ended)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,257 @@
+"""The console in Chromium. Any error in the browser's console fails a test, a breach of the content policy too."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+from contextlib import ExitStack, asynccontextmanager
+
+import pytest
+from axe_playwright_python.async_playwright import Axe
+from playwright.async_api import async_playwright, expect
+
+from tests.conftest import skip_without
+from tests.console.stock import JOB, MARKUP, stock
+from tests.console.test_routes import CONSOLE
+from tests.support.databases import find_program
+from tests.support.server import ServerProcess
+from tests.support.waiting import PATIENCE_SECONDS, free_port, until
+from tests.support.world import ADMIN_PASSWORD
+
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+
+HANDLER = """
+
+@executor.handler("count")
+async def count(run: Run) -> None:
+    import asyncio
+
+    for number in range(1000):
+        run.log.info("%s %d", run.params, number)
+        await asyncio.sleep(0.3)
+"""
+NGINX = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {}
+http {
+    access_log off;
+    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path a; uwsgi_temp_path b; scgi_temp_path c;
+    server {
+        listen 127.0.0.1:PORT;
+        location /ops/plain/ { proxy_pass SERVER/; }
+        location /jobs/ { proxy_pass SERVER/; proxy_set_header X-Forwarded-Prefix /jobs; }
+        location /kept/ { proxy_pass SERVER; proxy_set_header X-Forwarded-Prefix /kept; }
+    }
+}
+"""
+
+
+@pytest.fixture
+async def browser():
+    skip_without(program := find_program("chromium", "chromium-browser", "google-chrome"), "Chromium")
+    async with async_playwright() as playwright, await playwright.chromium.launch(executable_path=program) as launched:
+        yield launched
+
+
+@asynccontextmanager
+async def logged_in(browser, url, refusals=(), **options):
+    """`refusals` are the statuses that the test provokes, which the browser also logs."""
+    async with await browser.new_context(base_url=url, **{"locale": "en-GB", **options}) as context:
+        page, errors = await context.new_page(), []
+        page.set_default_timeout(PATIENCE_SECONDS * 1000)
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(url) or errors.append(f"asked for {request.url}"))
+        page.on("dialog", lambda dialog: dialog.accept())
+        await page.goto(url)
+        await page.fill("#name", "admin")
+        await page.fill("#password", ADMIN_PASSWORD)
+        await page.keyboard.press("Enter")
+        await page.wait_for_url(url)
+        yield page
+        assert [error for error in errors if not any(f"status of {status}" in error for status in refusals)] == []
+
+
+async def serious_findings(page):
+    found = (await Axe().run(page)).response["violations"]
+    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    return [(page.url, each["id"], [node["html"][:120] for node in each["nodes"][:3]]) for each in serious]
+
+
+async def press(page, name, role="button"):
+    await page.get_by_role(role, name=name, exact=True).click()
+
+
+async def follow(page, name):
+    async with page.expect_navigation():
+        await page.get_by_role("link", name=name, exact=True).first.click()
+
+
+async def submit(page, name):
+    async with page.expect_navigation():
+        await press(page, name)
+
+
+async def test_a_newcomer_makes_a_job_runs_it_kills_it_and_reverts_an_edit(browser, tmp_path):
+    settings = {"TICKWHEEL_ADMIN_PASSWORD": ADMIN_PASSWORD, "TICKWHEEL_NAME": "Staging"}
+    with ExitStack() as stack:
+        server = stack.enter_context(ServerProcess(f"sqlite:///{tmp_path}/db", tmp_path, env=settings))
+        async with logged_in(browser, server.url + "/", refusals=[422]) as page:
+            await expect(page).to_have_title("Overview · Staging · Tickwheel")
+            assert not await serious_findings(page)
+            await follow(page, "Make an app")
+            await page.get_by_label("Name", exact=True).fill("billing")
+            await submit(page, "Create app")
+
+            await press(page, "Make a token")
+            await press(page, "Make the token")
+            await expect(page.get_by_text("Copy the token now")).to_be_visible()
+            assert not await serious_findings(page)
+            await page.keyboard.press("Escape")
+            code, commands, *_ = await page.locator(".snippet pre").all_text_contents()
+            (tmp_path / "jobs.py").write_text(code + HANDLER)
+            env = os.environ | dict(re.findall(r"export (\w+)=(\S+)", commands))
+            command = [sys.executable, "-m", *commands.splitlines()[-1].split()]
+            stack.callback(stack.enter_context(subprocess.Popen(command, cwd=tmp_path, env=env)).kill)
+            await expect(page.get_by_text("Online", exact=True)).to_be_visible()
+
+            await follow(page, "New job")
+            await page.get_by_label("Name", exact=True).fill("月报")
+            await page.get_by_label("Handler name").fill("count")
+            await page.get_by_label("Params", exact=True).fill("sheep")
+            await page.get_by_label("Cron expression").fill("30 25 1 1 *")
+            await expect(page.locator("#preview")).to_contain_text("hour '25'")
+            await press(page, "Create job")
+            await expect(page.get_by_label("Cron expression")).to_have_attribute("aria-invalid", "true")
+            await expect(page.get_by_label("Cron expression")).to_be_focused()
+            await page.get_by_label("Cron expression").fill("30 2 1 7 *")
+            await expect(page.locator("#preview")).to_contain_text("At 02:30, on day 1 of the month, only in July")
+            await expect(page.locator("#preview time").first).to_contain_text("-07-01 02:30:00 UTC")
+            await submit(page, "Create job")
+
+            await press(page, "Trigger")
+            await page.get_by_label("Params for this run").fill("goats")
+            await submit(page, "Trigger now")
+            await expect(page.get_by_role("log")).to_contain_text("goats 5")
+            await submit(page, "Kill")
+            await expect(page.get_by_role("heading", level=1)).to_contain_text("Killed")
+
+            await follow(page, "billing/月报")
+            await follow(page, "Edit")
+            await page.get_by_label("Params", exact=True).fill("cows")
+            await submit(page, "Save")
+            await expect(page.get_by_role("status")).to_have_text("The job has been saved.")
+            await follow(page, "Versions")
+            await expect(page.locator("del")).to_have_text("sheep")
+            await expect(page.locator("ins").first).to_have_text("cows")
+            await submit(page, "Revert to version 1")
+        job = server.client.job("billing", "月报")
+        assert (job.params, job.version, job.source) == ("sheep", 3, "console")
+        assert [entry.actor for entry in server.client.audit(target="billing/月报")] == ["admin"] * 5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"locale": "zh-CN", "color_scheme": "dark", "viewport": {"width": 375, "height": 700}}],
+    ids=["english-light-desk", "chinese-dark-phone"],
+)
+async def test_every_page_shows_markup_as_text_fits_the_screen_and_satisfies_axe(browser, sqlite_world, options):
+    facts = await stock(sqlite_world)
+    routes = [route.removeprefix("GET /") for route in CONSOLE if route.startswith("GET") and "/log" not in route]
+    running, failed, script = f"runs/{facts['run_id']}", f"runs/{facts['failed']}", "apps/shop/jobs/script/edit"
+    paths = [route.format_map(facts) for route in routes] + [failed, script]
+    awaited = {"": "canvas", running: ".log:not(:empty)", failed: ".drawn", script: ".cm-line", "workflows": ".drawn"}
+    showing, findings = set(), []
+    async with logged_in(browser, sqlite_world.url + "/", **options) as page:
+        for path in paths:
+            assert (await page.goto(path or "./")).status == 200
+            await page.locator(awaited.get(path, "main")).first.wait_for()
+            assert await page.locator("#injected, main b").count() == 0, path
+            assert await page.evaluate("() => document.documentElement.scrollWidth <= innerWidth"), path
+            showing |= {path} if MARKUP in await page.locator("main").text_content() else set()
+            findings += await serious_findings(page)
+    assert not findings
+    assert showing >= {"", "jobs", "runs", "apps", "apps/shop", "incidents", "audit", running, failed, script}
+    assert showing >= {JOB, f"{JOB}/edit", f"{JOB}/versions", f"{JOB}/why"}
+
+
+async def test_editing_keeps_what_was_not_touched_and_never_overwrites_unawares(browser, sqlite_world):
+    world, source = sqlite_world, "\necho one\r\necho two\r\n"
+    odd = {"tags": ["a, b"], "owner": "two\nlines", "start_at": "2030-01-01T00:00:00.250Z", "alerts": {"channels": []}}
+    await world.job(script={"language": "shell", "source": source}, params="\n x ", every="1h", **odd)
+    before = await world.call("GET", JOB)
+    async with logged_in(browser, world.url + "/", refusals=[409]) as page:
+        await page.goto(f"{JOB}/edit")
+        await page.get_by_label("Description").fill("mine")
+        await world.job(script={"language": "shell", "source": source}, description="theirs")
+        await press(page, "Save")
+        await expect(page.get_by_role("alert")).to_contain_text("the administrator's token changed this job")
+        assert (await world.call("GET", JOB))["description"] == "theirs"
+        await submit(page, "Save mine and undo theirs")
+        assert await world.call("GET", JOB) == before | {"description": "mine", "version": 3}
+
+        await page.goto(f"{JOB}/edit")
+        await page.locator(".cm-content").fill("echo three")
+        await page.get_by_label("Once").check()
+        await page.get_by_label("At (UTC)").fill("2031-02-03T04:05:06")
+        await submit(page, "Save")
+    job = await world.call("GET", JOB)
+    assert (job["script"]["source"], job["every"], job["at"]) == ("echo three", None, "2031-02-03T04:05:06Z")
+
+
+async def test_many_jobs_are_paused_at_once_and_filters_and_preferences_last(browser, sqlite_world):
+    for name in ("mail-a", "mail-b", "other"):
+        await sqlite_world.job(name, cron="0 9 * * *")
+    async with logged_in(browser, sqlite_world.url + "/", timezone_id="Asia/Shanghai") as page:
+        await page.goto("jobs")
+        await page.keyboard.press("/")
+        await page.keyboard.type("mail")
+        async with page.expect_navigation():
+            await page.keyboard.press("Enter")
+        await page.get_by_label("Choose all").check()
+        await submit(page, "Pause")
+        assert page.url.endswith("/jobs?q=mail")
+        jobs = (await sqlite_world.call("GET", "jobs"))["items"]
+        assert [job["name"] for job in jobs if job["paused"]] == ["mail-a", "mail-b"]
+
+        for label, value in (("Time zone", "Asia/Shanghai"), ("Theme", "dark"), ("Language", "zh-CN")):
+            async with page.expect_navigation():
+                await page.get_by_label(label).select_option(value)
+        await follow(page, "任务")
+        await expect(page.locator("td time")).to_have_text("2030-01-01 17:00:00 UTC+8")
+        await expect(page.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+async def test_it_works_under_a_prefix_behind_nginx(browser, sqlite_world, tmp_path):
+    skip_without(program := find_program("nginx"), "nginx")
+    port = free_port()
+    (tmp_path / "nginx.conf").write_text(NGINX.replace("PORT", str(port)).replace("SERVER", sqlite_world.url))
+    await sqlite_world.job()
+    await sqlite_world.native()
+
+    async def is_listening():
+        try:
+            (await asyncio.open_connection("127.0.0.1", port))[1].close()
+        except OSError:
+            return False
+        return True
+
+    with ExitStack() as stack:
+        command = [program, "-p", tmp_path, "-c", "nginx.conf", "-e", "nginx.log"]
+        stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        await until(is_listening)
+        for prefix in ("/ops/plain", "/jobs", "/kept"):
+            async with logged_in(browser, f"http://127.0.0.1:{port}{prefix}/") as page:
+                assert [cookie["path"] for cookie in await page.context.cookies()] == [prefix]
+                await follow(page, "Jobs")
+                await follow(page, "shop/job")
+                await press(page, "Trigger")
+                await submit(page, "Trigger now")
+                assert re.search(rf"{port}{prefix}/runs/\d+$", page.url)
+                await submit(page, "Log out admin")
+                assert await page.context.cookies() == []
+                await page.goto(JOB)
+                assert page.url.partition("?")[0] == f"http://127.0.0.1:{port}{prefix}/sign-in"

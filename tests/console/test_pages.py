@@ -1,0 +1,225 @@
+"""The console over plain HTTP: sessions, forms and figures."""
+
+import dataclasses
+import json
+import re
+from html import unescape
+
+import pytest
+from babel.messages.pofile import read_po
+
+from tests.console.stock import JOB, PASSWORD, Visitor, add_user, stock
+from tests.console.texts import source_texts
+from tests.support.waiting import until
+from tests.support.world import ADMIN_PASSWORD
+from tickwheel.model.alerts import IncidentCause, JobAlerts, Resolution
+from tickwheel.model.jobs import JobSpec, JobState, Route, Source, When
+from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.service.callers import Caller
+from tickwheel.service.forecast import Forecast
+from tickwheel.service.overview import Overview
+from tickwheel.web.console import job_fields, words
+from tickwheel.web.console.display import Display
+from tickwheel.web.console.languages import CATALOGS
+
+LOGIN = {"name": "admin", "password": ADMIN_PASSWORD}
+
+
+@pytest.fixture
+async def admin(sqlite_world):
+    return await Visitor(sqlite_world).log_in()
+
+
+def destination(answer):
+    return json.loads(answer.headers["HX-Trigger"])["done"]["go"]
+
+
+@pytest.mark.parametrize("language", CATALOGS)
+def test_every_text_is_translated_with_the_same_blanks(language):
+    with CATALOGS[language].open("rb") as file:
+        catalog = {message.id: message.string for message in read_po(file) if message.id}
+    assert catalog.keys() == source_texts()
+    for text, translation in catalog.items():
+        blanks = [sorted(re.findall(r"%\(\w+\)s|%|\{\w+\}|[<&]", each)) for each in (text, translation)]
+        assert translation and blanks[0] == blanks[1], text
+
+
+def test_every_state_reason_and_field_has_words():
+    named = {State: words.STATES, JobState: words.JOB_STATES, Reason: words.REASONS, Cause: words.CAUSES}
+    named |= {Route: words.ROUTES, Source: words.SOURCES, IncidentCause: words.INCIDENTS, Resolution: words.RESOLUTIONS}
+    for kind, labels in named.items():
+        assert set(kind) == labels.keys()
+    names = {field.name for field in job_fields.ALL}
+    assert {name.partition(".")[0] for name in names} == {field.name for field in dataclasses.fields(JobSpec)}
+    assert names >= {f"alerts.{field.name}" for field in dataclasses.fields(JobAlerts)}
+
+
+@pytest.mark.parametrize(
+    ("cron", "english"),
+    [
+        ("0 0 9 ? * 2", "At 09:00, only on Monday"),
+        ("0 9 * * 1", "At 09:00, only on Monday"),
+        ("0 9 * * 7", "At 09:00, only on Sunday"),
+        ("0 0 9 ? * 7", "At 09:00, only on Saturday"),
+        ("0 0 9 ? * 6#3", "At 09:00, on the third Friday of the month"),
+        ("0 0 9 ? * 6L", "At 09:00, on the last Friday of the month"),
+        ("0 0 9 ? * 2-6", "At 09:00, Monday through Friday"),
+        ("0 0 9 ? * mon-fri", "At 09:00, Monday through Friday"),
+        ("0 9 1 * 1", "At 09:00, on day 1 of the month; or At 09:00, only on Monday"),
+        ("@daily", "At 00:00"),
+    ],
+)
+def test_a_schedule_is_put_into_the_words_of_its_own_dialect(cron, english):
+    assert Display("en").schedule(When(cron=cron)) == english
+    assert re.search("[\u4e00-\u9fff]", Display("zh-CN").schedule(When(cron=cron)))
+
+
+async def test_a_change_needs_the_sessions_own_csrf_token_and_our_own_site(admin):
+    await admin.world.job()
+    other = await Visitor(admin.world).log_in()
+    for headers in ({"X-CSRF-Token": ""}, {"X-CSRF-Token": other.csrf}, {"Sec-Fetch-Site": "same-site"}):
+        await admin.post("jobs/delete", {"job": "shop/job"}, 403, headers=headers)
+    await Visitor(admin.world).post("sign-in", LOGIN, 403, headers={"X-CSRF-Token": ""})
+    await admin.get(JOB)
+    await admin.post("jobs/delete", {"job": "shop/job"})
+    await admin.get(JOB, 404)
+
+
+async def test_the_session_is_a_guarded_cookie_that_opens_nothing_else_and_can_be_revoked(admin):
+    world = admin.world
+    cookie = (await admin.post("sign-in", LOGIN, headers={"X-Forwarded-Proto": "https"})).headers["Set-Cookie"]
+    assert {"HttpOnly", "Secure", "SameSite=lax"} <= set(cookie.split("; "))
+    policy = (await admin.get("")).headers["Content-Security-Policy"]
+    assert "default-src 'none'; script-src 'self';" in policy and "unsafe" not in policy
+    await world.call("GET", "jobs", token=admin.cookie.partition("=")[2], expect=401)
+
+    user = await add_user(world, "ann")
+    (session,) = [token for token in (await world.call("GET", "tokens"))["items"] if token["user"] == "ann"]
+    await admin.post(f"tokens/{session['id']}/revoke")
+    assert (await user.get("apps/shop?x=1", 303)).headers["Location"] == "../sign-in?next=apps%2Fshop%3Fx%3D1"
+
+
+async def test_a_login_leads_only_to_our_own_pages_and_is_throttled(admin):
+    for back, reached in {"jobs%3Fq%3Da": "jobs?q=a", "//example.com": "./", "javascript:x": "./"}.items():
+        assert destination(await admin.post(f"sign-in?next={back}", LOGIN)) == reached
+    assert '<base href="./">' in (await admin.get("", headers={"X-Forwarded-Prefix": "//example.com"})).text
+    await admin.post("sign-in", {"name": "x" * 20_000}, 413)
+    for status in [401] * 5 + [429]:
+        await admin.post("sign-in", LOGIN | {"password": "wrong"}, status)
+
+
+async def test_an_editor_changes_a_scripts_schedule_but_not_its_source(sqlite_world):
+    await sqlite_world.job(script={"language": "shell", "source": "true\r\n"})
+    editor = await add_user(sqlite_world, "ed", roles={"shop": "editor"})
+    form = {"_what": "script", "script.language": "shell", "script.source": "true\n", "_when": "every", "every": "1h"}
+    await editor.post(f"{JOB}/edit?version=1", form)
+    await editor.post(f"{JOB}/edit?version=2", form | {"script.source": "false"}, 403)
+    job = await sqlite_world.call("GET", JOB)
+    assert (job["every"], job["script"]["source"]) == ("1h", "true\r\n")
+
+
+async def test_a_copy_has_its_models_fields_and_replaces_no_job(admin):
+    await admin.world.job(retries=3)
+    assert (
+        'name="retries" aria-describedby="f-retries-hint" value="3"'
+        in (await admin.get("new/job?app=shop&copy=job")).text
+    )
+    form = {"app": "shop", "_what": "handler", "handler": "other", "paused": "on"}
+    assert "exists already" in (await admin.post("new/job", form | {"name": "job"}, 409)).words
+    assert "cron: this field is required" in (await admin.post("new/job", form | {"_when": "cron"}, 422)).words
+    assert destination(await admin.post("new/job", form | {"name": " twin "})) == "apps/shop/jobs/twin"
+    assert (await admin.world.call("GET", "apps/shop/jobs/twin"))["paused"]
+
+
+async def test_a_refused_trigger_stops_no_other_and_is_named(admin):
+    native = await admin.world.native()
+    await admin.world.job()
+    answer = await admin.post("jobs/trigger", {"job": ["shop/gone", "shop/job"]}, 409)
+    await admin.world.settle()
+    assert "Triggered: 1. These were not: shop/gone" in answer.words
+    assert len(native.got) == 1
+
+
+async def test_apps_calendars_channels_and_users_are_stored_as_typed(admin):
+    world, facts = admin.world, await stock(admin.world)
+    for kind, name in {"app": "shop", "calendar": "ours", "channel": "ours", "user": "ours"}.items():
+        await admin.post(f"new/{kind}", {"name": name}, 409)
+
+    await admin.post("apps/shop/edit", {"max_concurrent": " 5 ", "alerts.channels": "ours，"})
+    app = await world.call("GET", "apps/shop")
+    assert (app["max_concurrent"], app["alerts"]["channels"], app["has_xxl_token"]) == (5, ["ours"], True)
+    for drained in (True, False):
+        await admin.post("apps/shop/drain", {"executor": facts["executor"], "drained": drained})
+        assert (await world.call("GET", "executors"))["items"][0]["drained"] is drained
+    await admin.post("apps/shop/token", {"overlap": "1h"}, 200)
+    await world.call("GET", "jobs", token="shop-token")
+    await admin.post("apps/shop/token", {"overlap": "0"}, 200)
+    await world.call("GET", "jobs", token="shop-token", expect=401)
+
+    form = {"weekend": "None", "blackouts": "2030-03-01 22:00 .. 2030-03-02 06:00\r\n", "_zone": "Asia/Shanghai"}
+    await admin.post("calendars/ours", form)
+    calendar = (await world.call("GET", "calendars"))["items"][0]["definition"]
+    assert (calendar["weekend"], calendar["blackouts"][0]["start"]) == ([], "2030-03-01T22:00:00+08:00")
+    assert "2030-03-01 14:00:00+00:00 .. " in (await admin.get("calendars/ours")).text
+
+    await admin.post("channels/ours", {"description": "The pager"})
+    assert "127.0.0.1:" not in (await admin.get("channels/ours")).words.partition("Your account")[2]
+    await admin.post("new/user", {"name": "ann", "password": PASSWORD, "roles.shop": "operator", "roles.other": ""})
+    ann = await Visitor(world).log_in("ann")
+    await ann.post(f"incidents/{facts['incident_id']}/close")
+    assert "Closed by hand" in (await ann.get("incidents?state=closed")).words
+    await ann.post(f"{JOB}/backfill", {"start": "2029-12-01T00:00", "end": "2029-12-03T00:00"})
+    await ann.post("jobs/delete", {"job": "shop/script"}, 403)
+
+
+async def test_the_overview_puts_trouble_first_and_charts_what_ended(admin):
+    world = admin.world
+    await world.job(cron="0 9 * * *")
+    assert "Needs attention No executor shop" in (await admin.get("")).words
+    await world.native()
+    await world.trigger()
+    page = await admin.get("")
+    assert "Nothing needs attention." in page.words
+    assert "1 succeeded in 24 hours" in page.words, page.words
+    outcomes = json.loads(unescape(re.search("data-chart='(.*?)'", page.text)[1]))
+    assert [series["values"][-1] for series in outcomes["series"]] == [0, 0, 1]
+
+
+async def test_recent_outcomes_and_the_coming_hour_are_counted_on_every_database(world):
+    await world.app("other")
+    await world.call("POST", "apply", {"calendars": [{"name": "off", "holidays": ["2030-01-01"]}]})
+    await world.native()
+    await world.job(every="1s")
+    await world.job("sharded", cron="30 * * * *", shards=4)
+    await world.job("paused", every="1s", paused=True)
+    await world.job("holiday", every="1m", calendar="off")
+    await world.job("elsewhere", "other", cron="*/20 * * * *")
+    await world.go(14)
+    services, admin = world.node.services, Caller(name="admin", is_admin=True)
+    overview, forecast = Overview(services.context), Forecast(services.context)
+
+    jobs = (await services.jobs.page(admin)).items
+    recent = await overview.recent(admin, jobs)
+    assert {job_id: [world.seconds(run.due_at) for run in runs] for job_id, runs in recent.items()} == {
+        jobs[0].id: list(range(3, 15))
+    }
+    assert await overview.recent(Caller(name="nobody"), jobs) == {}
+    assert (await overview.health(admin)).unserved == ["other"]
+    load = await until(lambda: forecast.coming_hour(admin))
+    assert list(load.values()) == [60 + 4 * (minute == 30) + (minute % 20 == 0) for minute in range(1, 61)]
+    assert not any((await forecast.coming_hour(Caller(name="nobody"))).values())
+
+
+async def test_a_bad_query_gets_a_page_that_says_so(admin):
+    await admin.world.job()
+    for path in (
+        "jobs?state=x",
+        "runs?state=x",
+        "runs?cursor=x",
+        "runs/x",
+        f"{JOB}/why?at=x",
+        f"{JOB}/why?at=0001-01-01",
+    ):
+        assert "Something needs correcting" in (await admin.get(path, 422)).words
+    for path in ("jobs?q=%00%ff", "runs?job=%00", "audit?actor=%00", "workflows?cursor=99"):
+        await admin.get(path, headers={"Cookie": f"{admin.cookie}; tickwheel_zone=../x; tickwheel_language=xx"})
