@@ -5,7 +5,9 @@ from itertools import product
 
 import pytest
 
+from tickwheel.model.jobs import JobState
 from tickwheel.model.runs import State
+from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import definitions, history, schema, tables
 from tickwheel.store.database import Database
 from tickwheel.store.definitions import AppRow, JobRow
@@ -64,3 +66,19 @@ async def test_the_pages_of_jobs_hold_each_run_once_and_in_order(stored):
             before = keys[start - 1] if start else None
             page = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=PAGE)
             assert [(each.run.due_at, each.run.id) for each in page] == keys[start : start + PAGE], (job_ids, states)
+
+
+@pytest.mark.parametrize("few", [1, 100])
+async def test_jobs_are_filtered_alike_whether_they_are_few_or_many(stored, monkeypatch, few):
+    tx, _ = stored
+    monkeypatch.setattr(definitions, "FEW_JOBS", few)
+
+    async def ids(app_ids=None, name=None, state=None, after_id=0, now=0):
+        filters = {"app_ids": app_ids, "name": name, "state": state, "search": None}
+        return [job.id for job in await definitions.job_page(tx, **filters, now=now, after_id=after_id, limit=3)]
+
+    assert await ids([2, 3]) == [1, 2, 8]
+    assert await ids([2, 3], after_id=8) == [9, 15]
+    assert await ids(name="j9") == await ids([3], "j9") == [9]
+    assert await ids([2], "j9") == await ids([]) == await ids(state=JobState.HELD) == []
+    assert await ids([3], state=JobState.HELD, now=NEVER) == [2, 9]

@@ -108,9 +108,11 @@ async def _compare_jobs(tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry]
         await asyncio.sleep(0)
     if prune and app.id > 0:
         listed = {entry.name for entry in entries}
-        for job in await definitions.jobs_of(tx, app.id, Source.FILE):
-            if job.name not in listed:
-                edit.delete_job(app, job)
+        for some in chunks(await definitions.jobs_of(tx, app.id, Source.FILE), JOBS_A_TURN):
+            for job in some:
+                if job.name not in listed:
+                    edit.delete_job(app, job)
+            await asyncio.sleep(0)
 
 
 def _without_defaults(adapter: TypeAdapter[Any], stored: str) -> dict[str, Any]:

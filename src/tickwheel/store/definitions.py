@@ -16,6 +16,10 @@ from tickwheel.store.database import Tx, chunks
 _job = tables.jobs.c
 _token = tables.tokens.c
 
+FEW_JOBS = 2000
+JOBS_A_STATEMENT = 5000
+"""The event loop gets a turn between statements."""
+
 
 class AppRow(NamedTuple):
     id: int
@@ -141,7 +145,9 @@ async def live_job_ids(tx: Tx, *, app_id: int | None = None, calendar: str | Non
 
 
 async def jobs_of(tx: Tx, app_id: int, source: str | None = None) -> list[JobRow]:
-    return await _jobs(tx, _job.app_id == app_id, _job.tombstone == 0, *([_job.source == source] if source else []))
+    """In parts, so that reading a large app does not hold up the event loop."""
+    jobs = await jobs_by_id(tx, (job_id for _, job_id in await live_job_ids(tx, app_id=app_id)))
+    return [job for job in jobs if not job.tombstone and source in (None, job.source)]
 
 
 async def retired_jobs(tx: Tx, app_id: int) -> list[JobRow]:
@@ -160,17 +166,23 @@ async def job_page(
     limit: int,
 ) -> list[JobRow]:
     query = _WITH_CALENDAR.where(_job.tombstone == 0, _job.id > after_id).order_by(_job.id).limit(limit)
-    if app_ids is not None:
-        query = query.where((_job.app_id if name else _job.app_id + 0).in_(app_ids))
-    if name is not None:
-        query = query.where(_job.name == name)
+    app = tables.apps.c
+    narrowing: list[ColumnElement[bool]] = [] if app_ids is None else [app.id.in_(app_ids)]
+    if state is JobState.HELD:
+        narrowing.append(app.held_from <= now)
+    if narrowing or name is not None:
+        # Few jobs are found soonest through the index of names, and many by walking through all in their order.
+        apps, named = select(app.id).where(*narrowing), [] if name is None else [_job.name == name]
+        few = await tx.many(select(_job.id).where(_job.app_id.in_(apps), *named).limit(FEW_JOBS))
+        by_id = _job.id.in_([row[0] for row in few])
+        query = query.where(by_id if len(few) < FEW_JOBS else (_job.app_id + 0).in_(apps), *named)
     if search:
         query = query.where(_job.search.contains(search.casefold(), autoescape=True))
     if state is JobState.PAUSED:
         query = query.where(_job.paused_at.is_not(None))
     elif state is not None:
         has_due_time = exists().where(tables.due.c.job_id == _job.id)
-        held = (_job.app_id + 0).in_(select(tables.apps.c.id).where(tables.apps.c.held_from <= now))
+        held = (_job.app_id + 0).in_(select(app.id).where(app.held_from <= now))
         condition = {
             JobState.HELD: held,
             JobState.ACTIVE: ~held & has_due_time,
@@ -183,10 +195,13 @@ async def job_page(
 
 async def save_jobs(tx: Tx, *, new: list[JobRow], changed: list[JobRow], replaced: list[JobRow]) -> None:
     """`replaced` are the rows whose definitions the changed ones supersede."""
-    await tx.update(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in changed])
-    await tx.insert(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in new])
-    versions = [(job.id, job.version, job.spec, job.updated_at) for job in replaced]
-    await tx.insert(tables.job_versions, ("job_id", "version", "spec", "saved_at"), versions)
+    for part in chunks(changed, JOBS_A_STATEMENT):
+        await tx.update(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in part])
+    for part in chunks(new, JOBS_A_STATEMENT):
+        await tx.insert(tables.jobs, _JOB_COLUMNS, [job[:-1] for job in part])
+    for part in chunks(replaced, JOBS_A_STATEMENT):
+        versions = [(job.id, job.version, job.spec, job.updated_at) for job in part]
+        await tx.insert(tables.job_versions, ("job_id", "version", "spec", "saved_at"), versions)
 
 
 async def earlier_versions(tx: Tx, job_id: int, *, below: int, limit: int) -> list[tuple[int, int, str]]:
