@@ -42,9 +42,9 @@ class XxlRuns:
         until, app_ids = min(until, self.context.now()), group_filter(caller, group)
         which = RunFilter(app_ids=app_ids, job_id=max(job_id, 0), states=states, since=since, until=until)
         async with self.db.read() as tx:
-            runs = await ledger.runs_by_id(tx, await xxl_lists.run_ids(tx, which, offset=offset, limit=limit))
+            ids, total = await xxl_lists.run_page(tx, which, offset=offset, limit=limit)
+            runs = await ledger.runs_by_id(tx, ids)
             jobs = await definitions.jobs_by_id(tx, {run.job_id for run in runs})
-            total = await xxl_lists.count_runs(tx, which)
         specs = {job.id: load_spec(job.spec) for job in jobs}
         return [(run, specs[run.job_id]) for run in sorted(runs, reverse=True) if run.job_id in specs], total
 

@@ -58,6 +58,17 @@ class RunFilter:
             *([_run.state.in_(self.states)] if self.states else []),
         ]
 
+    def indexed(self) -> list[ColumnElement[bool]]:
+        """The same, put so that an index finds them without a look at the other runs."""
+        if self.job_id or not (self.states or self.since or self.app_ids is not None):
+            return self.conditions()
+        apps = select(tables.apps.c.id).where(*([] if self.app_ids is None else [tables.apps.c.id.in_(self.app_ids)]))
+        due = _run.due_at.between(self.since, self.until)
+        if self.states and not self.since:
+            return [due, _run.state.in_(self.states), _run.app_id.in_(apps)]
+        states = [_run.state.concat("").in_(self.states)] if self.states else []
+        return [due, _run.job_id.in_(select(_job.id).where(_job.app_id.in_(apps))), *states]
+
 
 async def run_ids(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> list[int]:
     """Newest first."""
@@ -65,9 +76,14 @@ async def run_ids(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> list[
     return [row.id for row in await tx.all(query)]
 
 
-async def count_runs(tx: Tx, which: RunFilter) -> int:
-    found = select(_run.id).where(*which.conditions()).limit(MOST_COUNTED).subquery()
-    return int(await tx.scalar(select(func.count()).select_from(found)))
+async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tuple[list[int], int]:
+    """The ids, newest first, and how many there are in all."""
+    matching = select(_run.id).where(*which.indexed()).limit(MOST_COUNTED).subquery()
+    total = int(await tx.scalar(select(func.count()).select_from(matching)))
+    if total == MOST_COUNTED:  # so many are met soonest by walking back through all runs
+        return await run_ids(tx, which, offset=offset, limit=limit), total
+    query = select(matching.c.id).order_by(matching.c.id.desc()).offset(offset).limit(limit)
+    return [row.id for row in await tx.all(query)], total
 
 
 async def delete_ended_runs(tx: Tx, which: RunFilter, *, highest: int, limit: int) -> list[int]:
