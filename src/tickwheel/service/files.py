@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from operator import attrgetter
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -67,9 +68,10 @@ class Files:
             apps = sorted(await definitions.apps(tx, await app_filter(tx, caller, app_name)), key=lambda app: app.name)
             calendars = await definitions.calendars(tx)
             known = await channels.by_name(tx)
-            rows = [(app.name, job) for app in apps for job in await definitions.jobs_of(tx, app.id)]
+            by_name = attrgetter("name")
+            rows = [(a.name, job) for a in apps for job in sorted(await definitions.jobs_of(tx, a.id), key=by_name)]
         jobs = []
-        for part in chunks(sorted(rows, key=lambda row: (row[0], row[1].name)), JOBS_A_TURN):
+        for part in chunks(rows, JOBS_A_TURN):
             jobs += [_exported_job(name, job) for name, job in part]
             await asyncio.sleep(0)
         wanted = calendars.keys() if app_name is None else {job.calendar for _, job in rows if job.calendar}
