@@ -87,7 +87,14 @@ def pages(client: Client, jobs: int) -> list[tuple[str, str]]:
     run = next(iter(client.runs(app="app-1", job="job-101", limit=1))).id
     one = "apps/app-1/jobs/job-1"
     shared = ["", "jobs", f"jobs?q=region+{jobs - 1}", "jobs?state=finished", "runs", "runs?state=trouble", "audit"]
-    only = ["jobs?app=app-99", "jobs?state=paused", "runs?app=app-7", "runs?state=lost", "runs?job=job-77"]
+    only = [
+        "?over=week",
+        "jobs?app=app-99",
+        "jobs?state=paused",
+        "runs?app=app-7",
+        "runs?state=lost",
+        "runs?job=job-77",
+    ]
     only += [one, f"{one}/edit", f"{one}/versions", f"{one}/workflow", f"{one}/why", f"runs/{run}", "workflows"]
     only += ["incidents", "apps", "apps/app-1", "calendars", "channels", "nodes", "users", "users/viewer", "new/job"]
     return [("admin", path) for path in shared + only] + [("viewer", path) for path in shared]

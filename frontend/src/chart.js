@@ -1,6 +1,7 @@
 import uPlot from "uplot";
 
 const HEIGHT = 170;
+const DAY_MS = 86_400_000;
 
 /** A canvas cannot read the theme's colours by itself. */
 function colour(element, name) {
@@ -9,9 +10,11 @@ function colour(element, name) {
 }
 
 export function drawChart(element) {
-  const { times, series, bars } = JSON.parse(element.dataset.chart);
+  const { times, series, bars, daysIn } = JSON.parse(element.dataset.chart);
   const paint = (name) => () => colour(element, name);
-  const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "short", timeZone: document.body.dataset.zone });
+  const timeZone = daysIn || document.body.dataset.zone; // a day's totals are of the cluster's day
+  const format = daysIn ? { month: "short", day: "numeric" } : { timeStyle: "short", hourCycle: "h23" };
+  const clock = new Intl.DateTimeFormat(document.documentElement.lang, { ...format, timeZone });
   const short = new Intl.NumberFormat("en", { notation: "compact" });
   const axis = { stroke: paint("muted"), ticks: { show: false }, font: "11px system-ui" };
 
@@ -25,14 +28,14 @@ export function drawChart(element) {
       width: element.clientWidth,
       height: HEIGHT,
       ms: 1,
-      tzDate: (ms) => uPlot.tzDate(new Date(ms), document.body.dataset.zone),
+      tzDate: (ms) => uPlot.tzDate(new Date(ms), timeZone),
       cursor: { y: false, drag: { x: false }, points: { show: !bars } },
       scales: {
         x: { range: (_, min, max) => [min - step / 2, max + step / 2] },
         y: { range: (_, min, max) => [0, Math.max((max ?? 0) * 1.05, 4)] },
       },
       axes: [
-        { ...axis, size: 24, space: 60, grid: { show: false }, values: (_, ticks) => ticks.map((ms) => clock.format(ms)) },
+        { ...axis, size: 24, space: 60, ...(daysIn && { incrs: [DAY_MS, 2 * DAY_MS, 3 * DAY_MS] }), grid: { show: false }, values: (_, ticks) => ticks.map((ms) => clock.format(ms)) },
         { ...axis, size: 42, grid: { stroke: paint("line"), width: 1 }, values: (_, ticks) => ticks.map((n) => short.format(n)) },
       ],
       series: [

@@ -9,8 +9,10 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import urllib3
 
 DEMO = [sys.executable, "-m", "tickwheel", "demo", "--port"]
+LOGIN = ("Console:", "User:", "Password:")
 
 
 def alive(process):
@@ -24,6 +26,11 @@ def test_the_demo_shows_runs_and_leaves_no_process(stop, tmp_path):
     env = os.environ | {"TMPDIR": str(tmp_path), "TICKWHEEL_DB": f"sqlite:///{tmp_path}/not-the-demos.db"}
     with subprocess.Popen([*DEMO, "0"], env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as demo:
         try:
+            url, user, password = (next(line for line in demo.stdout if label in line).split()[-1] for label in LOGIN)
+            form, headers = {"name": user, "password": password}, {"X-CSRF-Token": "none yet"}
+            cookie = urllib3.request("POST", f"{url}sign-in", fields=form, headers=headers).headers["Set-Cookie"]
+            overview = urllib3.request("GET", url, headers={"Cookie": cookie.partition(";")[0]}).data.decode()
+            assert "· Demo ·" in overview and "The latest runs that went wrong" in overview
             assert any(re.search(r"demo/heartbeat +succeeded", line) for line in demo.stdout)
             children = psutil.Process(demo.pid).children()
         finally:

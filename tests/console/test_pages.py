@@ -172,15 +172,16 @@ async def test_apps_calendars_channels_and_users_are_stored_as_typed(admin):
     await ann.post("jobs/delete", {"job": "shop/script"}, 403)
 
 
-async def test_the_overview_puts_trouble_first_and_charts_what_ended(admin):
-    world = admin.world
+async def test_the_overview_puts_trouble_first_and_charts_what_ended(sqlite_world):
+    world, viewer = sqlite_world, await add_user(sqlite_world, "ann", roles={"shop": "viewer"})
     await world.job(cron="0 9 * * *")
-    assert "Needs attention No executor shop" in (await admin.get("")).words
+    assert "Needs attention No executor shop" in (await viewer.get("")).words
     await world.native()
     await world.trigger()
-    page = await admin.get("")
+    page = await viewer.get("")
     assert "Nothing needs attention." in page.words
-    assert "1 succeeded in 24 hours" in page.words, page.words
+    assert "1 succeeded in 24 hours" in page.words
+    assert "1 succeeded in 7 days" in (await viewer.get("?over=week")).words
     outcomes = json.loads(unescape(re.search("data-chart='(.*?)'", page.text)[1]))
     assert [series["values"][-1] for series in outcomes["series"]] == [0, 0, 1]
 
@@ -223,3 +224,27 @@ async def test_a_bad_query_gets_a_page_that_says_so(admin):
         assert "Something needs correcting" in (await admin.get(path, 422)).words
     for path in ("jobs?q=%00%ff", "runs?job=%00", "audit?actor=%00", "workflows?cursor=99"):
         await admin.get(path, headers={"Cookie": f"{admin.cookie}; tickwheel_zone=../x; tickwheel_language=xx"})
+
+
+async def test_workflows_are_listed_apart_and_without_other_apps_jobs(sqlite_world):
+    await sqlite_world.app("other")
+    for name, parents in {"a": [], "b": [], "x": [], "c": ["a"], "d": ["b"], "e": ["c", "d"], "y": ["x"]}.items():
+        await sqlite_world.job(name, depends_on=parents)
+    await sqlite_world.job("hidden", "other", depends_on=["shop/y"])
+    page = await (await add_user(sqlite_world, "ann", roles={"shop": "viewer"})).get("workflows")
+    graphs = [re.findall('data-id="(?:shop/)?(.*?)"', part) for part in page.text.split("data-graph")[1:]]
+    assert graphs == [["a", "b", "c", "d", "e"], ["x", "y"]]
+
+
+async def test_a_jobs_runs_are_found_by_time_and_old_ones_deleted(admin):
+    world = admin.world
+    await world.native()
+    await world.job(every="1m")
+    await world.job("spared", every="1m")
+    await world.go(300, step=60)
+    page = await admin.get("runs?job=job&until=2030-01-01T00:02")
+    assert re.findall(r"00:0\d:00 UTC", page.words) == ["00:02:00 UTC", "00:01:00 UTC"]
+    await admin.post(f"{JOB}/clear", {"older_than": ""}, 422)
+    await admin.post(f"{JOB}/clear", {"older_than": "150s"})
+    assert [due for due, _, _ in await world.record()] == [180, 240, 300]
+    assert len(await world.record("spared")) == 5

@@ -82,6 +82,7 @@ CONSOLE = {
     **each(HIGHER, f"POST {R}/rerun, POST {R}/resume", path=FAILED),
     **each(HIGHER, f"POST {R}/backfill", path={"run_id": "{missed}"}),
     **each(HIGHER, f"POST {J}/backfill", STRETCH),
+    **each(HIGHER, f"POST {J}/clear", {"older_than": "1d"}),
     **each(HIGHER, f"POST /new/job, POST {J}/edit, POST {J}/revert", JOB_FORM, query="version=2&to=1"),
     **each(HIGHER, "GET /new/app, GET /new/calendar, GET /new/channel, GET /new/user, GET /nodes, GET /users"),
     **each(HIGHER, "POST /new/app, POST /new/calendar, POST /new/channel, POST /new/user", {"name": "new"}),

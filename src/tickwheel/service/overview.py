@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from tickwheel.model.documents import Page, Step
 from tickwheel.model.jobs import JobInfo, JobSpec, load_spec
 from tickwheel.service import graph
 from tickwheel.service.callers import Caller, Right
@@ -31,6 +32,7 @@ class Routing:
     """The job as it was when the run was sent, if that is still known."""
     chosen_by_hand: bool
     job_exists: bool
+    in_workflow: bool
 
 
 class Overview:
@@ -78,15 +80,49 @@ class Overview:
             recent = await glance.recent_outcomes(tx, [row.id for row in rows], self.context.now())
         return {(names[row.app_id], row.name): recent[row.id][-1] for row in rows if row.id in recent}
 
+    async def workflows(self, caller: Caller, *, offset: int, limit: int) -> Page[list[Step]]:
+        """Groups of linked jobs, each with its parents first. Only the page's own jobs are read."""
+        names = {app_id: name for name, app_id in (await self.app_ids(caller)).items()}
+        async with self.db.read() as tx:
+            stored = await graph.stored_parents(tx)
+            parents = {key: [each for each in stored[key] if each[0] in names] for key in stored if key[0] in names}
+            groups = sorted(_linked(parents), key=lambda group: min((names[app_id], job) for app_id, job in group))
+            shown = groups[offset : offset + limit]
+            rows = await graph.rows_of(tx, (key for group in shown for key in group))
+
+        def step(key: graph.Key) -> Step:
+            titles = [f"{names[app_id]}/{job}" for app_id, job in parents.get(key, []) if (app_id, job) in rows]
+            return Step(app=names[key[0]], job=key[1], parents=titles, runs=[])
+
+        ordered = (graph.connected({key: parents.get(key, []) for key in group}, group) for group in shown)
+        more = offset + limit < len(groups)
+        return Page(
+            [[step(key) for key in keys if key in rows] for keys in ordered], str(offset + limit) if more else None
+        )
+
     async def routing(self, caller: Caller, run_id: int) -> Routing:
         caller.need_person("read a job's versions")
         async with self.db.read() as tx:
             run = (await find_run(tx, caller, run_id)).run
             (job,) = await definitions.jobs_by_id(tx, [run.job_id])
+            linked = graph.has_parents(job) or bool(await definitions.children_of(tx, [job.id]))
             sent_at = run.sent_at or run.started_at or run.finished_at or self.context.now()
             versions = [(job.version, job.updated_at, job.spec)]
             if job.updated_at > sent_at and job.version > 1:
                 versions += await definitions.earlier_versions(tx, job.id, below=job.version, limit=VERSIONS_SEARCHED)
         spec = next((spec for version, saved_at, spec in versions if saved_at <= sent_at or version == 1), None)
         by_hand = bool(run.inputs and msgspec.json.decode(run.inputs).get("executor"))
-        return Routing(None if spec is None else load_spec(spec), by_hand, not job.tombstone)
+        exists = not job.tombstone
+        return Routing(None if spec is None else load_spec(spec), by_hand, exists, exists and linked)
+
+
+def _linked(parents: dict[graph.Key, list[graph.Key]]) -> Iterable[list[graph.Key]]:
+    group_of: dict[graph.Key, list[graph.Key]] = {}
+    for child, of_child in parents.items():
+        group_of.setdefault(child, [child])
+        for parent in of_child:
+            small, large = sorted((group_of[child], group_of.setdefault(parent, [parent])), key=len)
+            if small is not large:
+                large += small
+                group_of.update(dict.fromkeys(small, large))
+    return {id(group): group for group in group_of.values()}.values()

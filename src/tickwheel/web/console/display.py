@@ -117,6 +117,6 @@ def _cron_in_words(cron: str, locale: str, either: str) -> str:
         six_field_expression_has_seconds=True,
     )
     try:
-        return ExpressionDescriptor(" ".join(fields), options).get_description()
+        return str(ExpressionDescriptor(" ".join(fields), options).get_description())
     except (FormatError, ValueError, LookupError):  # we take a few spellings that the library does not
         return cron

@@ -47,7 +47,7 @@ async def _read(v: Visit, original: JobSpec | None) -> JobBody:
     texts = await v.texts()
     if (kind := texts.get("_when", "never")) != "never" and not texts.get(kind, "").strip():
         raise Invalid(f"{kind[:20]}: this field is required; or choose another kind of schedule")
-    return validate(_BODY, await v.read(job_fields.ALL, original and _document(original)))
+    return validate(_BODY, await v.read(job_fields.ALL, _document(original) if original else None))
 
 
 @router.get("/new/job")

@@ -10,12 +10,13 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, Invalid, TickwheelError
 from tickwheel.model.alerts import IncidentState
 from tickwheel.model.documents import Backfill, Preview, Trigger, validate
-from tickwheel.model.fields import Instant
+from tickwheel.model.fields import Duration
 from tickwheel.model.jobs import JobInfo, JobState, When
 from tickwheel.model.runs import State
 from tickwheel.model.why import SENTENCES
 from tickwheel.service.callers import Right
 from tickwheel.service.lookup import is_name
+from tickwheel.service.xxl_runs import XxlRuns
 from tickwheel.web.console import forms, words
 from tickwheel.web.console.display import moment
 from tickwheel.web.console.forms import Field
@@ -25,6 +26,7 @@ from tickwheel.web.console.visits import PAGE_SIZE, User, Visit, new_router
 JOB = "/apps/{app}/jobs/{job}"
 MAX_CHOSEN = 200
 ASKED_TIME = [Field("at", N_("When should it have run?"), N_("Empty means its latest due time."), "instant")]
+CLEARING = [Field("older_than", N_("Older than"), N_("Their logs go too. This cannot be undone."))]
 BACKFILL = [
     Field("start", N_("From"), kind="instant"),
     Field("end", N_("To"), kind="instant"),
@@ -32,7 +34,7 @@ BACKFILL = [
 ]
 
 router = new_router()
-_INSTANT = TypeAdapter(dict[str, Instant])
+_CLEARING = TypeAdapter(dict[str, Duration])
 _FILTER = TypeAdapter(dict[str, JobState | None])
 _TRIGGER = TypeAdapter(Trigger)
 _BACKFILL = TypeAdapter(Backfill)
@@ -88,7 +90,7 @@ async def next_times(v: Visit, when: When, app: str | None, job: str | None) -> 
     """None for a job whose times are not known ahead."""
     if not when.is_timed or when.fixed_delay:
         return None
-    names = {key: name for key, name in (("app", app), ("job", job)) if name and is_name(name)}
+    names: dict[str, Any] = {key: name for key, name in (("app", app), ("job", job)) if name and is_name(name)}
     fields = {each.name: getattr(when, each.name) for each in dataclasses.fields(When)}
     return (await v.do.jobs.preview(v.who, Preview(**fields, **names))).times
 
@@ -108,14 +110,13 @@ async def show_job(v: User, app: str, job: str) -> Response:
     history = await v.do.runs.page(v.who, app=app, job=job, states=states, limit=PAGE_SIZE, cursor=None)
     times = await next_times(v, found, app, job) if found.state is JobState.ACTIVE else None
     incidents = (await v.do.alerts.incidents(v.who, app=app, job=job, state=IncidentState.OPEN)).items
-    return await job_page(v, "job.html", found, history=history, times=times, incidents=incidents)
+    return await job_page(v, "job.html", found, history=history, times=times, incidents=incidents, clearing=CLEARING)
 
 
 @router.get(JOB + "/why")
 async def explain(v: User, app: str, job: str) -> Response:
     found = await v.do.jobs.get(v.who, app, job)
-    at = validate(_INSTANT, forms.read(ASKED_TIME, v.query, v.zone)).get("at")
-    answer = await v.do.why.explain(v.who, app, job, at)
+    answer = await v.do.why.explain(v.who, app, job, v.instant("at"))
     facts = {name: _fact(v, name, value) for name, value in answer.facts.items()}
     sentence = v.gettext(SENTENCES[answer.code]).format_map(facts)
     return await job_page(v, "job_why.html", found, fields=ASKED_TIME, sentence=sentence, facts=answer.facts)
@@ -141,3 +142,11 @@ async def backfill(v: User, app: str, job: str) -> Response:
     asked = validate(_BACKFILL, await v.read(BACKFILL))
     count = await v.do.fires.backfill(v.who, app, job, asked)
     return v.done(v.gettext("Fires to be backfilled: %(count)s.") % {"count": count})
+
+
+@router.post(JOB + "/clear")
+async def clear_history(v: User, app: str, job: str) -> Response:
+    found, app_ids = await v.do.jobs.get(v.who, app, job), await v.overview.app_ids(v.who)
+    age = validate(_CLEARING, {"older_than": "", **await v.read(CLEARING)})["older_than"]
+    await XxlRuns(v.do.context).clear(v.who, group=app_ids[app], job_id=found.id, older_than=age, keep=0)
+    return v.done(v.gettext("Deleted."))

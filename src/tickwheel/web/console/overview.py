@@ -1,12 +1,13 @@
 """The first page: what is wrong now, then how things have gone and what is coming."""
 
+from datetime import timedelta
 from typing import Any
 
 from fastapi import Response
 
 from tickwheel.model.alerts import IncidentCause, IncidentState
 from tickwheel.model.runs import State
-from tickwheel.model.totals import Total
+from tickwheel.model.totals import Period, Total
 from tickwheel.model.values import to_ms
 from tickwheel.web.console.runs import TROUBLE
 from tickwheel.web.console.visits import User, new_router
@@ -22,7 +23,7 @@ def _series(totals: list[Total]) -> dict[str, list[Any]]:
         return [sum(total.counts.get(state, 0) for state in states) for total in totals]
 
     return {
-        "hours": [to_ms(total.start) for total in totals],
+        "times": [to_ms(total.start) for total in totals],
         "succeeded": counted({State.SUCCEEDED}),
         "trouble": counted(TROUBLE),
         "other": counted({State.KILLED, State.SKIPPED}),
@@ -33,12 +34,14 @@ def _series(totals: list[Total]) -> dict[str, list[Any]]:
 @router.get("/")
 async def show_overview(v: User) -> Response:
     who, do = v.who, v.do
-    totals = await do.totals.over(who)
+    week = v.filter("over") == "week"
+    totals = await (do.totals.over(who, by=Period.DAY, start=v.now - timedelta(6)) if week else do.totals.over(who))
     incidents = (await do.alerts.incidents(who, state=IncidentState.OPEN, limit=SHOWN + 1)).items
     started = sum(total.started for total in totals)
     return await v.page(
         "overview.html",
         most=SHOWN,
+        week=week,
         health=await v.overview.health(who),
         has_apps=bool(await v.overview.app_ids(who)),
         refusals=await do.xxl.refusals(who) if who.is_admin else [],

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import validate
 from tickwheel.model.runs import OPEN, State
+from tickwheel.model.values import to_ms
 from tickwheel.service.callers import Right
 from tickwheel.web.console.visits import PAGE_SIZE, User, new_router
 
@@ -25,9 +26,10 @@ _FILTER = TypeAdapter(dict[str, State])
 async def list_runs(v: User) -> Response:
     chosen = v.filter("state")
     states = GROUPS.get(chosen) or set(validate(_FILTER, {"state": chosen}).values())
-    page = await v.do.runs.page(
-        v.who, app=v.filter("app"), job=v.filter("job"), states=states, limit=PAGE_SIZE, cursor=v.filter("cursor")
-    )
+    job, cursor = v.filter("job"), v.filter("cursor")
+    if job and not cursor and (until := v.instant("until")):  # one job's runs are listed by due time
+        cursor = f"{max(to_ms(until), 0) + 1000}_0"
+    page = await v.do.runs.page(v.who, app=v.filter("app"), job=job, states=states, limit=PAGE_SIZE, cursor=cursor)
     return await v.page("runs.html", page=page, apps=await v.overview.app_ids(v.who))
 
 
@@ -35,7 +37,7 @@ async def list_runs(v: User) -> Response:
 async def show_run(v: User, run_id: int) -> Response:
     run, fire = await v.do.runs.get(v.who, run_id), await v.do.runs.fire(v.who, run_id)
     routing = await v.overview.routing(v.who, run_id)
-    steps = await v.do.fires.workflow_of_run(v.who, run_id) if routing.job_exists else []
+    steps = await v.do.fires.workflow_of_run(v.who, run_id) if routing.in_workflow else []
     runs = [*fire, *(each for step in steps for each in step.runs)]
     return await v.page(
         "run.html",

@@ -10,6 +10,7 @@ import secrets
 import zlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any
 from urllib.parse import quote, unquote, urlencode
 from zoneinfo import ZoneInfo
@@ -18,10 +19,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from pydantic import TypeAdapter
 from starlette.datastructures import FormData
 
 from tickwheel.errors import Forbidden, Invalid, TickwheelError, TooLarge, Unauthorized
-from tickwheel.model.fields import describe
+from tickwheel.model.documents import validate
+from tickwheel.model.fields import Instant, describe
 from tickwheel.model.values import from_ms, storable
 from tickwheel.schedule import load_zone
 from tickwheel.service.callers import Caller
@@ -39,6 +42,7 @@ PAGE_SIZE = 50
 MAX_FORM_BYTES = 8 * 1024 * 1024
 MAX_ANONYMOUS_FORM_BYTES = 16 * 1024
 
+_INSTANT = TypeAdapter(dict[str, Instant])
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; connect-src 'self';"
     " base-uri 'self'; form-action 'self'; frame-ancestors 'none'"
@@ -60,7 +64,8 @@ class Visit:
     def __init__(self, request: Request) -> None:
         self.request = request
         self.console: Console = request.app.state.console
-        self.do, self.overview = self.console.services, self.console.overview
+        self.do: Services = self.console.services
+        self.overview: Overview = self.console.overview
         self.nonce = secrets.token_urlsafe(16)
         self.now = from_ms(self.do.context.now())
         self.base = base_of(request.scope)
@@ -125,6 +130,11 @@ class Visit:
     async def form_zone(self) -> ZoneInfo:
         """The zone that the form's page showed, which another tab may have changed since."""
         return load_zone((await self.texts()).get("_zone", self.zone.key))
+
+    def instant(self, name: str) -> datetime | None:
+        """From the query."""
+        text = self.filter(name)
+        return validate(_INSTANT, {name: forms.instant(name, text, self.zone)})[name] if text else None
 
     @property
     def address(self) -> str:

@@ -13,25 +13,6 @@ WORKFLOWS_A_PAGE = 10
 router = new_router()
 
 
-def _apart(steps: list[Step]) -> list[list[Step]]:
-    """The groups of steps that are linked, each with its parents first."""
-    heads = {f"{step.app}/{step.job}": f"{step.app}/{step.job}" for step in steps}
-
-    def head(title: str) -> str:
-        while heads[title] != title:
-            heads[title] = heads[heads[title]]
-            title = heads[title]
-        return title
-
-    for step in steps:
-        for parent in step.parents:
-            heads[head(f"{step.app}/{step.job}")] = head(parent)
-    groups: dict[str, list[Step]] = {}
-    for step in steps:
-        groups.setdefault(head(f"{step.app}/{step.job}"), []).append(step)
-    return sorted(groups.values(), key=lambda group: (group[0].app, group[0].job))
-
-
 async def _latest_fire(v: Visit, steps: list[Step]) -> tuple[int | None, list[Step]]:
     """A run of the workflow's latest fire, and the steps with their runs in it."""
     latest = (await v.overview.latest(v.who, [(step.app, step.job) for step in steps])).values()
@@ -43,10 +24,9 @@ async def _latest_fire(v: Visit, steps: list[Step]) -> tuple[int | None, list[St
 
 @router.get("/workflows")
 async def list_workflows(v: User, cursor: Annotated[int, Query(ge=0)] = 0) -> Response:
-    groups, end = _apart(await v.do.fires.workflows(v.who)), cursor + WORKFLOWS_A_PAGE
-    shown = groups[cursor:end]
-    latest = await v.overview.latest(v.who, [(step.app, step.job) for group in shown for step in group])
-    return await v.page("workflows.html", workflows=shown, latest=latest, cursor=end if end < len(groups) else None)
+    page = await v.overview.workflows(v.who, offset=cursor, limit=WORKFLOWS_A_PAGE)
+    latest = await v.overview.latest(v.who, [(step.app, step.job) for steps in page.items for step in steps])
+    return await v.page("workflows.html", workflows=page.items, latest=latest, cursor=page.next_cursor)
 
 
 @router.get(JOB + "/workflow")
