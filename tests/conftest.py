@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 
 from tests.support.databases import SERVERS
 from tests.support.server import ServerProcess
 from tests.support.world import World
+
+# A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def skip_without(program, what):

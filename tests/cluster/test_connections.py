@@ -2,6 +2,7 @@
 
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 
@@ -133,9 +134,11 @@ def test_a_node_goes_on_after_mysql_closes_its_idle_connections(mysql, start_nod
     url = mysql.new_database()
     (node,) = start_nodes(url)
     define(node.client, ["native"], job={})
-    idle = f"SELECT id FROM information_schema.processlist WHERE db = '{make_url(url).database}' AND time >= 2"
+    idle = f"SELECT id FROM information_schema.processlist WHERE db = '{make_url(url).database}'"
     admin = mysql.url(Mysql.admin_database)
     # A node sets its own `wait_timeout`, so this stands in for a server or firewall that overrules it.
+    node.process.send_signal(signal.SIGSTOP)  # which makes all its connections idle
     sql(admin, *(f"KILL {row[0]}" for row in wait_for(lambda: sql(admin, idle))))
+    node.process.send_signal(signal.SIGCONT)
     node.client.pause("native", "job")
     assert node.client.job("native", "job").paused
