@@ -28,7 +28,8 @@ from tickwheel.store.inbox import (
 )
 
 NOTES_A_READ = 200
-JOBS_A_READ = 2000
+JOBS_A_READ = 500
+"""Each costs some 60 microseconds to take in, during which no run is sent."""
 XXL_SUCCESS = 200
 XXL_TIMEOUT = 502
 

@@ -61,8 +61,11 @@ class Code:
         """Call it once an executor's coming or going is stored."""
 
         async def compare(tx: Tx, edit: Edit) -> None:
-            running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
             before = {release.digest: release for release in await definitions.releases(tx, app_id)}
+            running = {key for key, release in before.items() if release.left_at is None}
+            # One more of the only release changes nothing, and a fleet's arrivals must not each read the whole fleet.
+            if arriving is None or running != {arriving.digest}:
+                running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
             releases, is_new = dict(before), False
             if arriving is not None and arriving.digest in running:
                 known = releases.get(arriving.digest)

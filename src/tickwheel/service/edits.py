@@ -170,7 +170,7 @@ def tell_jobs_changed(request: Request, jobs: set[tuple[int, int]], at: int, *, 
     for app_id, job_id in sorted(jobs):
         by_app[app_id].append(job_id)
     for app_id, job_ids in by_app.items():
-        for part in chunks(job_ids, ITEMS_A_NOTE):
+        for part in chunks(job_ids, ITEMS_A_NOTE // 2):
             request.tell(app_id, JobsChanged(part, at, backdated))
 
 

@@ -1,7 +1,7 @@
 """The lists of XXL-JOB's management calls, which page by offset and give a total."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import ColumnElement, delete, exists, func, select
 
@@ -58,6 +58,14 @@ class RunFilter:
             *([_run.state.in_(self.states)] if self.states else []),
         ]
 
+    def unindexed(self) -> list[ColumnElement[bool]]:
+        """The same, put so that no index is chosen."""
+        return [
+            *replace(self, job_id=0, states=()).conditions(),
+            *([_run.job_id + 0 == self.job_id] if self.job_id else []),
+            *([_run.state.concat("").in_(self.states)] if self.states else []),
+        ]
+
     def indexed(self) -> list[ColumnElement[bool]]:
         """The same, put so that an index finds them without a look at the other runs."""
         if self.job_id or not (self.states or self.since or self.app_ids is not None):
@@ -81,9 +89,10 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
     matching = select(_run.id).where(*which.indexed()).limit(MOST_COUNTED).subquery()
     total = int(await tx.scalar(select(func.count()).select_from(matching)))
     if total == MOST_COUNTED:  # so many are met soonest by walking back through all runs
-        return await run_ids(tx, which, offset=offset, limit=limit), total
-    query = select(matching.c.id).order_by(matching.c.id.desc()).offset(offset).limit(limit)
-    return [row.id for row in await tx.all(query)], total
+        query = select(_run.id).where(*which.unindexed()).order_by(_run.id.desc())
+    else:
+        query = select(matching.c.id).order_by(matching.c.id.desc())
+    return [row.id for row in await tx.all(query.offset(offset).limit(limit))], total
 
 
 async def delete_ended_runs(tx: Tx, which: RunFilter, *, highest: int, limit: int) -> list[int]:
