@@ -56,6 +56,14 @@ async def browser():
         yield launched
 
 
+async def log_in(page, url):
+    await page.wait_for_load_state()
+    await page.fill("#name", "admin")
+    await page.fill("#password", ADMIN_PASSWORD)
+    await page.keyboard.press("Enter")
+    await page.wait_for_url(url)
+
+
 @asynccontextmanager
 async def logged_in(browser, url, refusals=(), **options):
     """`refusals` are the statuses that the test provokes, which the browser also logs."""
@@ -67,10 +75,7 @@ async def logged_in(browser, url, refusals=(), **options):
         page.on("request", lambda request: request.url.startswith(url) or errors.append(f"asked for {request.url}"))
         page.on("dialog", lambda dialog: dialog.accept())
         await page.goto(url)
-        await page.fill("#name", "admin")
-        await page.fill("#password", ADMIN_PASSWORD)
-        await page.keyboard.press("Enter")
-        await page.wait_for_url(url)
+        await log_in(page, url)
         yield page
         assert [error for error in errors if not any(f"status of {status}" in error for status in refusals)] == []
 
@@ -200,6 +205,24 @@ async def test_editing_keeps_what_was_not_touched_and_never_overwrites_unawares(
         await submit(page, "Save")
     job = await world.call("GET", JOB)
     assert (job["script"]["source"], job["every"], job["at"]) == ("echo three", None, "2031-02-03T04:05:06Z")
+
+
+async def test_what_was_typed_outlasts_the_session(browser, sqlite_world):
+    world = sqlite_world
+    await world.job()
+    async with logged_in(browser, world.url + "/", refusals=[401]) as page:
+        await page.goto(f"{JOB}/edit")
+        await page.get_by_label("Description").fill("a long story")
+        await world.call("DELETE", f"tokens/{(await world.call('GET', 'tokens'))['items'][0]['id']}")
+        await press(page, "Save")
+        async with page.context.expect_page() as opening:
+            await page.locator(".answer").get_by_role("link", name="Log in").click()
+        await log_in(await opening.value, world.url + "/")
+        earlier = await page.locator("body").get_attribute("data-csrf")
+        await page.evaluate("() => dispatchEvent(new Event('focus'))")
+        await expect(page.locator("body")).not_to_have_attribute("data-csrf", earlier)
+        await submit(page, "Save")
+    assert (await world.call("GET", JOB))["description"] == "a long story"
 
 
 async def test_many_jobs_are_paused_at_once_and_filters_and_preferences_last(browser, sqlite_world):

@@ -66,6 +66,7 @@ def test_every_state_reason_and_field_has_words():
         ("0 0 9 ? * 2-6", "At 09:00, Monday through Friday"),
         ("0 0 9 ? * mon-fri", "At 09:00, Monday through Friday"),
         ("0 9 1 * 1", "At 09:00, on day 1 of the month; or At 09:00, only on Monday"),
+        ("0 9 * * monday", "At 09:00, only on Monday"),
         ("@daily", "At 00:00"),
     ],
 )
@@ -192,6 +193,7 @@ async def test_recent_outcomes_and_the_coming_hour_are_counted_on_every_database
     await world.native()
     await world.job(every="1s")
     await world.job("sharded", cron="30 * * * *", shards=4)
+    await world.job("delayed", fixed_delay="10m")
     await world.job("paused", every="1s", paused=True)
     await world.job("holiday", every="1m", calendar="off")
     await world.job("elsewhere", "other", cron="*/20 * * * *")
@@ -202,12 +204,13 @@ async def test_recent_outcomes_and_the_coming_hour_are_counted_on_every_database
     jobs = (await services.jobs.page(admin)).items
     recent = await overview.recent(admin, jobs)
     assert {job_id: [world.seconds(run.due_at) for run in runs] for job_id, runs in recent.items()} == {
-        jobs[0].id: list(range(3, 15))
+        jobs[0].id: list(range(3, 15)),
+        jobs[2].id: [0.5],
     }
     assert await overview.recent(Caller(name="nobody"), jobs) == {}
     assert (await overview.health(admin)).unserved == ["other"]
     load = await until(lambda: forecast.coming_hour(admin))
-    assert list(load.values()) == [60 + 4 * (minute == 30) + (minute % 20 == 0) for minute in range(1, 61)]
+    assert list(load.values()) == [60 + 4 * (n == 30) + (n % 20 == 0) + (n % 10 == 0) for n in range(1, 61)]
     assert not any((await forecast.coming_hour(Caller(name="nobody"))).values())
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tickwheel.engine.planner import LOOKAHEAD_MS
 from tickwheel.model.jobs import When, load_spec
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import MILLISECOND
@@ -42,7 +43,7 @@ class _Count:
 
 
 class Forecast:
-    """Counting reads every job, so it is done in the background, in short turns, and only while somebody looks."""
+    """Counting may read every job, so it is done in the background, in short turns, and only while somebody looks."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -51,7 +52,7 @@ class Forecast:
 
     async def coming_hour(self, caller: Caller) -> dict[int, int] | None:
         """Runs by the start of their minute. None until there is a count; a fixed delay's runs count as instant."""
-        minute = self.context.now() // MINUTE_MS + 1
+        minute = (self.context.now() + LOOKAHEAD_MS) // MINUTE_MS + 1  # the first with no run planned yet
         async with self.context.db.read() as tx:
             revision = await cluster.counter(tx, cluster.DEFINITIONS)
         if self._is_stale(minute, revision) and (self._counting is None or self._counting.done()):
@@ -72,10 +73,10 @@ class Forecast:
         async with self.context.db.read() as tx:
             apps, calendars = {app.id: app for app in await definitions.apps(tx)}, await definitions.calendars(tx)
         by_app: dict[int, Counter[int]] = defaultdict(Counter)
-        last_id = 0
+        last_id, end = 0, (minute + MINUTES + SPARE_MINUTES) * MINUTE_MS
         while True:
             async with self.context.db.read() as tx:
-                rows = await glance.timed_jobs(tx, after_id=last_id, limit=JOBS_A_QUERY)
+                rows = await glance.jobs_due_before(tx, end, after_id=last_id, limit=JOBS_A_QUERY)
             if not rows:
                 break
             last_id = rows[-1][0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Executable, bindparam, exists, literal_column, select, union_all
 
+from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.database import Tx, chunks
 
@@ -59,8 +60,10 @@ async def has_jobs(tx: Tx, app_ids: Collection[int] | None) -> bool:
     return bool(await tx.scalar(select(exists().where(_job.tombstone == 0, *of_apps))))
 
 
-async def timed_jobs(tx: Tx, *, after_id: int, limit: int) -> list[tuple[int, int, str, str]]:
-    """The id, app, name and definition of jobs that have a schedule and are not paused."""
-    query = select(_job.id, _job.app_id, _job.name, _job.spec)
-    query = query.where(_job.id > after_id, _job.tombstone == 0, _job.timed, _job.paused_at.is_(None))
-    return list(await tx.all(query.order_by(_job.id).limit(limit)))
+async def jobs_due_before(tx: Tx, end: int, *, after_id: int, limit: int) -> list[tuple[int, int, str, str]]:
+    """The id, app, name and definition of those jobs, and of any whose next time waits for a run to end."""
+    query = select(_job.id, _job.app_id, _job.name, _job.spec).join_from(
+        tables.due, tables.jobs, _job.id == _due.job_id
+    )
+    query = query.where(_due.job_id > after_id, (_due.next_due_at < end) | (_due.next_due_at == NEVER))
+    return list(await tx.all(query.order_by(_due.job_id).limit(limit)))

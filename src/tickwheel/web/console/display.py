@@ -1,5 +1,6 @@
 """Times, durations and schedules as people read them."""
 
+import re
 from datetime import date, datetime
 from functools import lru_cache
 from urllib.parse import quote
@@ -106,7 +107,7 @@ class Display:
 
 @lru_cache(maxsize=4096)
 def _cron_in_words(cron: str, locale: str, either: str) -> str:
-    fields = _NICKNAMES.get(cron.lower(), cron).upper().split()
+    fields = re.sub("([A-Z]{3})[A-Z]+", r"\1", _NICKNAMES.get(cron.lower(), cron).upper()).split()
     if len(fields) == 5 and "*" not in (fields[2][0], fields[4][0]):  # the library would say "and"
         halves = (" ".join([*fields[:n], "*", *fields[n + 1 :]]) for n in (4, 2))
         return either % dict(zip(("one", "other"), (_cron_in_words(h, locale, either) for h in halves), strict=True))
