@@ -214,7 +214,9 @@ class Postgres(Dialect):
         await conn.execute(text("SELECT pg_advisory_xact_lock(hashtext('tickwheel schema'))"))
 
     async def continue_ids(self, conn: AsyncConnection, table: Table) -> None:
-        await conn.execute(text(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}"))
+        await conn.execute(
+            text(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}")
+        )
 
     async def unsafe_settings(self, conn: AsyncConnection) -> list[str]:
         names = ("fsync", "synchronous_commit")
