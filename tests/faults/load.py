@@ -25,7 +25,8 @@ OTHERS = {"paused": {}, "triggered": {"every": None, "grace": LONG_GRACE, "overl
 
 
 def definition(app, name, version=0):
-    return {"handler": "work", "every": "1s", "params": f"{app}/{name} {version}", **(STEADY | OTHERS)[name]}
+    usual = {"handler": "work", "every": "1s", "keep": {"age": "1d"}}  # the judge reads back every run
+    return {**usual, "params": f"{app}/{name} {version}", **(STEADY | OTHERS)[name]}
 
 
 def period_ms(job):
