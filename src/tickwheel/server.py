@@ -111,7 +111,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         advertise = validate(TypeAdapter(dict[str, Address]), {"--advertise": settings.advertise or url})["--advertise"]
         await schema.prepare(db, migrate=settings.migrate)
 
-        links = Links()
+        links = Links(clustered=not db.dialect.embedded)
         stack.push_async_callback(links.close)
         engine = Engine(db, links, advertise.rstrip("/") if "://" in advertise else f"http://{advertise}", clock)
         services = Services(engine, links.xxl.read_log)
@@ -168,7 +168,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
 async def reset_admin(db_url: str, password: str | None) -> str | None:
     """Works beside a running server, since it joins no cluster. Returns the password, if it made one up."""
     async with AsyncExitStack() as stack:
-        db, links = Database(db_url), Links()
+        db, links = Database(db_url), Links(clustered=False)
         stack.push_async_callback(db.close)
         stack.push_async_callback(links.close)
         await backups.open_existing(db)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import hmac
+import importlib
 import logging
 import re
 import threading
@@ -14,7 +15,6 @@ from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import aiohttp
 from yarl import URL
 
 from tickwheel.errors import Invalid, Unavailable
@@ -151,6 +151,9 @@ def _notify(url: str, recipient: str, mood: str, title: str, body: str) -> str |
 
 
 async def post_signed(channel: Channel, body: bytes) -> None:
+    await asyncio.to_thread(importlib.import_module, "aiohttp")  # large, and slow enough to make runs late
+    import aiohttp
+
     timestamp = str(int(time.time()))
     signature = hmac.new(str(channel.secret).encode(), f"{timestamp}.".encode() + body, hashlib.sha256).hexdigest()
     headers = {

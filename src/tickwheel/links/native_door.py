@@ -3,13 +3,11 @@
 import asyncio
 import logging
 from contextlib import suppress
-from urllib.parse import quote
-
-import aiohttp
 
 from tickwheel import wire
 from tickwheel.engine.clock import monotonic_ms
 from tickwheel.errors import TickwheelError, Unavailable
+from tickwheel.links.core import Links
 from tickwheel.links.native import Hangup, NativeChannel, Socket, check_hello
 from tickwheel.service.code import declared_by
 from tickwheel.service.core import Services
@@ -17,17 +15,15 @@ from tickwheel.service.lookup import find_app
 
 log = logging.getLogger(__name__)
 
-RELAYED_HEADER = "Tickwheel-Relayed"
 HELLO_SECONDS = 10
 FIND_LEADER_MS = 8000
-RELAY_PING_SECONDS = 2
 
 
 class NativeDoor:
-    def __init__(self, services: Services, http: aiohttp.ClientSession) -> None:
+    def __init__(self, services: Services, links: Links) -> None:
         self.services = services
         self.engine = services.engine
-        self._http = http
+        self._links = links
 
     async def serve(self, socket: Socket, app_name: str, token: str | None, *, relayed: bool) -> None:
         with suppress(Hangup, TimeoutError):
@@ -52,10 +48,11 @@ class NativeDoor:
         check_hello(hello)
         declared = declared_by(row, hello.jobs, list(hello.handlers))
 
+        others = None if relayed else self._links.nodes
         give_up = monotonic_ms() + (FIND_LEADER_MS // 8 if relayed else FIND_LEADER_MS)
         while (app := engine.serving(row.id)) is None:
             address = engine.leadership.addresses.get(row.id)
-            if address and not relayed and await self._relay(socket, address, app_name, str(token), frame):
+            if address and others and await others.relay(socket, address, app_name, str(token), frame):
                 return
             if monotonic_ms() > give_up or (engine.lease.leaving and (relayed or not address)):
                 raise Unavailable(f"no node that leads app {app_name} can be reached from this one")
@@ -72,44 +69,3 @@ class NativeDoor:
                     await asyncio.wait_for(channel.serve(socket), token_lasts)
         finally:
             channel.hung_up()
-
-    async def _relay(self, socket: Socket, address: str, app_name: str, token: str, hello: str | bytes) -> bool:
-        """False when the leader was not reached, and the executor has been told nothing yet."""
-        leader = None
-        try:
-            async with asyncio.timeout(2):
-                leader = await self._http.ws_connect(
-                    address + wire.PATH.format(app=quote(app_name)),
-                    headers={"Authorization": f"Bearer {token}", RELAYED_HEADER: "1"},
-                    heartbeat=RELAY_PING_SECONDS,
-                    max_msg_size=wire.MAX_FRAME_BYTES,
-                    timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
-                )
-            await leader.send_bytes(_bytes(hello))
-        except (aiohttp.ClientError, OSError) as error:
-            log.debug("relay_failed address=%s: %s", address, error)
-            if leader is None:
-                return False
-
-        async def inward() -> None:
-            while True:
-                await leader.send_bytes(_bytes(await socket.receive()))
-
-        async def outward() -> None:
-            async for message in leader:
-                if message.type is aiohttp.WSMsgType.BINARY:
-                    await socket.send(message.data)
-
-        pumps = [asyncio.create_task(inward()), asyncio.create_task(outward())]
-        try:
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for pump in pumps:
-                pump.cancel()
-            await asyncio.gather(*pumps, return_exceptions=True)
-            await leader.close()
-        return True
-
-
-def _bytes(frame: str | bytes) -> bytes:
-    return frame.encode() if isinstance(frame, str) else frame

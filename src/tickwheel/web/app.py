@@ -13,9 +13,10 @@ from starlette.types import ASGIApp
 
 from tickwheel import wire
 from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable
-from tickwheel.links.core import NUDGE_PATH, Links
+from tickwheel.links import NUDGE_PATH, RELAYED_HEADER
+from tickwheel.links.core import Links
 from tickwheel.links.native import Hangup, Socket
-from tickwheel.links.native_door import RELAYED_HEADER, NativeDoor
+from tickwheel.links.native_door import NativeDoor
 from tickwheel.model.fields import describe
 from tickwheel.model.values import storable
 from tickwheel.service.core import Services
@@ -28,7 +29,7 @@ from tickwheel.web.xxl import XxlAdmin
 
 def create_app(services: Services, links: Links) -> ASGIApp:
     engine = services.engine
-    door = NativeDoor(services, links.http)
+    door = NativeDoor(services, links)
     app = FastAPI(title="Tickwheel", version=version("tickwheel"), openapi_url=None)
     app.state.services = services
     app.include_router(api.router)
