@@ -41,6 +41,7 @@ def report(rig, verdict):
         for kill in kills
         if not all(map(is_native, kill.apps))
     ]
+    left_out = [(job, run) for kill in kills for job, run in not_run(kill, 1000) if is_native(job)]
     delays = [
         max(clock.at(s.at) - s.due for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
         for roll in rolls
@@ -62,12 +63,16 @@ def report(rig, verdict):
         ),
         *((title, len(verdict.broken.get(promise, ()))) for promise, title in PROMISES.items()),
         ("kill -9: firing resumed after", _against([_resume_ms(rig, kill) for kill in kills], RESUME_TARGET_MS)),
-        ("kill -9: native runs not started", sum(is_native(job) for kill in kills for job, _ in not_run(kill, 1000))),
+        ("kill -9: native runs not started", _named(left_out)),
         ("kill -9: XXL runs left in doubt", f"{_spread(in_doubt)}: {in_doubt}"),
         ("rolling restart: worst delay", _against(delays, DELAY_TARGET_MS)),
         ("rolling restart: runs not started", sum(len(not_run(roll)) for roll in rolls)),
     ]
     return "\n".join([*(f"{title:56}{value}" for title, value in rows), *evidence(verdict)])
+
+
+def _named(runs):
+    return " ".join([str(len(runs)), *(f"({job} {run.state} {run.reason} {run.due_at:%T})" for job, run in runs[:8])])
 
 
 def evidence(verdict):

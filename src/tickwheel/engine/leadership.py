@@ -6,7 +6,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from tickwheel.engine import recovery
-from tickwheel.engine.clock import Alarm, monotonic_ms
+from tickwheel.engine.clock import Alarm, Signal, monotonic_ms
 from tickwheel.engine.state import SENDING, App
 from tickwheel.errors import Unavailable
 from tickwheel.store import cluster, inbox, schema
@@ -37,6 +37,8 @@ class Leadership:
         self._dead_at: dict[str, tuple[int, int]] = {}
         self._has_looked = False
         self._turn = asyncio.Lock()
+        self._looks_begun = self._looks_ended = 0
+        self._looked = Signal()
 
     async def run(self) -> None:
         while True:
@@ -48,10 +50,18 @@ class Leadership:
             soonest = min((at for _, at in self._dead_at.values()), default=1 << 62) - monotonic_ms() + 1
             await self.alarm.sleep(max(min(self.lease.period_ms, soonest), 20))
 
+    async def refresh(self) -> None:
+        """Bring `addresses` up to this moment, unless that takes longer than the next look would anyway."""
+        wanted, give_up = self._looks_begun + 1, monotonic_ms() + self.lease.period_ms
+        self.alarm.ring()
+        while self._looks_ended < wanted and (left_ms := give_up - monotonic_ms()) > 0:
+            await self._looked.wait(left_ms / 1000)
+
     async def pass_once(self) -> None:
         async with self._turn:
             engine, me = self.engine, self.lease.node_id
             led = dict(engine.apps)
+            self._looks_begun += 1
             async with self.db.engine_read(seconds=2) as tx:
                 schema.check_usable((await cluster.settings(tx))[cluster.OLDEST_NODE])
                 leaders = await cluster.leaders(tx)
@@ -66,6 +76,8 @@ class Leadership:
             self._others = await self._survivors([node for node in nodes if node.id != me])
             address_of = {node.id: node.address for node in self._others}
             self.addresses = {row.app_id: address_of[row.node_id] for row in leaders if row.node_id in address_of}
+            self._looks_ended = self._looks_begun
+            self._looked.ring()
             if self.lease.leaving:
                 return
             free = [row for row in leaders if row.node_id not in address_of and row.app_id not in engine.apps]

@@ -50,11 +50,13 @@ class NativeDoor:
 
         others = None if relayed else self._links.nodes
         give_up = monotonic_ms() + (FIND_LEADER_MS // 8 if relayed else FIND_LEADER_MS)
+        if engine.serving(row.id) is None:
+            await engine.leadership.refresh()  # an executor most often dials because its app has just moved
         while (app := engine.serving(row.id)) is None:
             address = engine.leadership.addresses.get(row.id)
             if address and others and await others.relay(socket, address, app_name, str(token), frame):
                 return
-            if monotonic_ms() > give_up or (engine.lease.leaving and (relayed or not address)):
+            if monotonic_ms() > give_up or (relayed and address) or (engine.lease.leaving and (relayed or not address)):
                 raise Unavailable(f"no node that leads app {app_name} can be reached from this one")
             await engine.changed.wait(0.1)
 
