@@ -141,9 +141,9 @@ class Sqlite(Dialect):
         def configure(connection: Any, _: object) -> None:
             cursor = connection.cursor()
             # FULL syncs each commit to disk. Rare checkpoints copy a page that changes often only once.
-            # The one writer has a large cache; a reader's is thrown away whenever the writer commits.
+            # The one writer has the larger cache; a reader's is thrown away whenever the writer commits.
             durable = ("journal_mode=WAL", "synchronous=FULL", "wal_autocheckpoint=16000")
-            for pragma in (*durable, "temp_store=MEMORY", f"cache_size=-{16_000 if pool_size == 1 else 1000}"):
+            for pragma in (*durable, "temp_store=MEMORY", f"cache_size=-{4000 if pool_size == 1 else 1000}"):
                 cursor.execute(f"PRAGMA {pragma}")
             cursor.close()
 
