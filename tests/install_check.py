@@ -34,10 +34,10 @@ def check(folder, requirement):
         wait_for(lambda: shows(r"demo/heartbeat +succeeded"), "a run of the demo", seconds=120)
         page = urllib3.request("GET", url, headers={"Accept-Language": "zh-CN"}).data.decode()
         assert "密码" in page, "the translations are missing"
-        assets = re.findall(r'"(/[^"]+\.(?:js|css))[^"]*"', page)
+        assets = re.findall(r'"(assets/[^"]+)"', page)
         assert assets, page
         for asset in assets:
-            assert urllib3.request("GET", url + asset, redirect=False).status == 200, asset
+            assert urllib3.request("GET", f"{url}/{asset}", redirect=False).status == 200, asset
     finally:
         demo.terminate()
         demo.wait()
