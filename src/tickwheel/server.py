@@ -66,13 +66,16 @@ class _HttpServer(uvicorn.Server):
         yield  # the apps are handed over before the server stops listening, so the signals are ours
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _bind(host: str, port: int) -> socket.socket:
+    """It listens only once the node can answer: until then callers are refused at once, and try another node."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        listener.bind((host, port))
     except (OSError, OverflowError) as error:
+        listener.close()
         raise Invalid(f"cannot listen on {host} port {port}: {error}; choose another --host or --port") from None
+    return listener
 
 
 def _url(host: str, port: int, scheme: str) -> str:
@@ -106,7 +109,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
             db.create_file()
             stack.enter_context(backups.sole_use(db))
         stack.push_async_callback(db.close)
-        listener = stack.enter_context(_listen(settings.host, settings.port))
+        listener = stack.enter_context(_bind(settings.host, settings.port))
         url = _url(settings.host, listener.getsockname()[1], "https" if settings.tls_cert else "http")
         advertise = validate(TypeAdapter(dict[str, Address]), {"--advertise": settings.advertise or url})["--advertise"]
         await schema.prepare(db, migrate=settings.migrate)
@@ -154,6 +157,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         chores.spawn(services.alerts.run())
         chores.spawn(services.retention.run())
         http = _HttpServer(config)
+        listener.listen(config.backlog)
         serving = asyncio.create_task(http.serve([listener]))
         log.info("listening url=%s db=%s node=%s zone=%s", url, db, engine.lease.node_id, engine.zone)
         try:

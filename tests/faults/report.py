@@ -41,7 +41,8 @@ def report(rig, verdict):
         for kill in kills
         if not all(map(is_native, kill.apps))
     ]
-    left_out = [(job, run) for kill in kills for job, run in not_run(kill, 1000) if is_native(job)]
+    of_kills = [(job, run) for kill in kills for job, run in not_run(kill, 1000)]
+    left_out = [(job, run) for job, run in of_kills if is_native(job) and run.reason != "paused"]
     delays = [
         max(clock.at(s.at) - s.due for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
         for roll in rolls
