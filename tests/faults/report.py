@@ -44,7 +44,7 @@ def report(rig, verdict):
     of_kills = [(job, run) for kill in kills for job, run in not_run(kill, 1000)]
     left_out = [(job, run) for job, run in of_kills if is_native(job) and run.reason != "paused"]
     delays = [
-        max(clock.at(s.at) - s.due for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
+        max((clock.at(s.at) - s.due, s.job) for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
         for roll in rolls
     ]
     reasons = Counter(
@@ -66,7 +66,8 @@ def report(rig, verdict):
         ("kill -9: firing resumed after", _against([_resume_ms(rig, kill) for kill in kills], RESUME_TARGET_MS)),
         ("kill -9: native runs not started", _named(left_out)),
         ("kill -9: XXL runs left in doubt", f"{_spread(in_doubt)}: {in_doubt}"),
-        ("rolling restart: worst delay", _against(delays, DELAY_TARGET_MS)),
+        ("rolling restart: worst delay", _against([delay for delay, _ in delays], DELAY_TARGET_MS)),
+        ("    in the job", max(delays, default=(0, ""))[1]),
         ("rolling restart: runs not started", sum(len(not_run(roll)) for roll in rolls)),
     ]
     return "\n".join([*(f"{title:56}{value}" for title, value in rows), *evidence(verdict)])

@@ -25,7 +25,13 @@ habits = {}
 
 
 def call(path, body):
-    connection = http.client.HTTPConnection(urlsplit(random.choice(habits.get("nodes", NODES))).netloc, timeout=3)
+    """Like a real executor, it goes through its list of nodes until one answers."""
+    nodes = habits.get("nodes", NODES)
+    return any(call_node(node, path, body) for node in random.sample(nodes, len(nodes)))
+
+
+def call_node(node, path, body):
+    connection = http.client.HTTPConnection(urlsplit(node).netloc, timeout=3)
     try:
         connection.request("POST", path, json.dumps(body), {"XXL-JOB-ACCESS-TOKEN": os.environ["TICKWHEEL_TOKEN"]})
         return json.load(connection.getresponse())["code"] == 200

@@ -79,6 +79,7 @@ class Leadership:
             self._looks_ended = self._looks_begun
             self._looked.ring()
             if self.lease.leaving:
+                await self._decline([row for row in leaders if row.node_id == me and row.app_id not in led])
                 return
             free = [row for row in leaders if row.node_id not in address_of and row.app_id not in engine.apps]
             if free:
@@ -170,6 +171,15 @@ class Leadership:
         if self.lease.node_id == me:
             for each in stored:
                 engine.adopt(each)
+
+    async def _decline(self, gifts: list[Leader]) -> None:
+        """Free the apps that were handed to this node as it began to leave, or they would wait until it has gone."""
+        if gifts:
+            async with self.db.engine_write() as tx:
+                unchanged = [row for row in await cluster.lock_apps(tx, (row.app_id for row in gifts)) if row in gifts]
+                await cluster.save_leaders(tx, [row._replace(node_id=None) for row in unchanged])
+            for node in self._others:
+                self.engine.nudge_node(node.address)
 
     async def _share(self, leaders: list[Leader]) -> None:
         await self._give(self._settled(), Counter(row.node_id for row in leaders), keep_a_share=True)
