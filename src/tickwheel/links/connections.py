@@ -1,6 +1,6 @@
 """Kept-alive HTTP/1.1 connections to one executor, for one POST at a time each.
 
-A general client costs several times the CPU of everything else that the scheduler does for a run. This one also keeps
+A general client costs more CPU than everything else that the scheduler does for a run. This one also keeps
 the two things that "no run starts twice" rests on in plain sight: it never repeats a request, and it knows exactly
 whether one was written.
 """
