@@ -14,7 +14,7 @@ import msgspec
 
 from tickwheel import wire
 from tickwheel.model.apps import APP_SPEC, LinkKind
-from tickwheel.model.jobs import Overlap, OverlapScope, Route, load_spec
+from tickwheel.model.jobs import JobSpec, Overlap, OverlapScope, Route, load_spec
 from tickwheel.model.runs import Cause, Reason, State, requested_at
 from tickwheel.model.timing import Window, timing_of
 from tickwheel.model.values import MILLISECOND
@@ -51,6 +51,11 @@ class Phase(IntEnum):
 AHEAD, HELD, ASSIGNED, LANE, SENDING, SENT, ENDED, DROPPED = Phase
 
 
+def handler_of(spec: JobSpec) -> str:
+    """What an executor must offer to be sent the job's runs."""
+    return wire.script_handler(spec.script.language) if spec.script else str(spec.handler)
+
+
 class Plan:
     """A job's definition in the form that the hot path needs. Jobs that are defined alike share one."""
 
@@ -64,7 +69,7 @@ class Plan:
         self.timing = timing_of(spec, title, zone, calendar_spec, window)
         self.schedule = self.timing.schedule
         self.delay = spec.fixed_delay // MILLISECOND if spec.fixed_delay else 0
-        self.handler = wire.script_handler(spec.script.language) if spec.script else str(spec.handler)
+        self.handler = handler_of(spec)
         self.grace = spec.grace // MILLISECOND if spec.grace else None
         self.timeout = spec.timeout // MILLISECOND if spec.timeout else 0
         judged = spec.overlap is not Overlap.ALLOW

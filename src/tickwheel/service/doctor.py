@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tickwheel import wire
+from tickwheel.engine.state import handler_of
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.findings import Finding
@@ -138,8 +138,7 @@ async def _handlers(jobs: list[definitions.JobRow]) -> dict[str, str]:
     """Each handler that the jobs need, with one of those jobs."""
     needed: dict[str, str] = {}
     for count, job in enumerate(jobs):
-        spec = load_spec(job.spec)
-        needed.setdefault(wire.script_handler(spec.script.language) if spec.script else str(spec.handler), job.name)
+        needed.setdefault(handler_of(load_spec(job.spec)), job.name)
         if count % 200 == 0:
             await asyncio.sleep(0)
     return needed
