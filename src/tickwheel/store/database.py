@@ -72,7 +72,7 @@ class Tx:
         if rows:
             statement, parts = self.dialect.batch(table, names, rows, how)
             for parameters in parts:
-                await self.conn.execute(statement, parameters)
+                await self.dialect.run(self.conn, statement, parameters)
 
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:

@@ -1,5 +1,6 @@
 """Everything in which SQLite, PostgreSQL and MySQL differ, each with its reason."""
 
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
@@ -24,6 +25,7 @@ from sqlalchemy import (
     select,
     text,
 )
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 Rows = Sequence[Sequence[Any]]
@@ -91,6 +93,10 @@ class Dialect(ABC):
     async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
         """Fetch thousands of rows of numbers and text, in no particular order."""
         return (await conn.execute(query)).all()
+
+    async def run(self, conn: AsyncConnection, statement: TextClause, parameters: dict[str, Any]) -> None:
+        """Execute a statement that has no result."""
+        await conn.execute(statement, parameters)
 
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         """IN for thousands of numbers, where a parameter for each would cost more than the query's work."""
@@ -178,11 +184,23 @@ class Sqlite(Dialect):
         return engine
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
-        return {"connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS}}  # we say BEGIN ourselves
+        return {
+            "pool_reset_on_return": None,  # closing has rolled back already
+            "connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS},  # we say BEGIN ourselves
+        }
 
     async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
         if write:
-            await conn.exec_driver_sql("BEGIN IMMEDIATE")
+            await conn.begin()
+            await self.run(conn, text("BEGIN IMMEDIATE"), {})
+
+    async def run(self, conn: AsyncConnection, statement: TextClause, parameters: dict[str, Any]) -> None:
+        # A cursor takes three trips to the driver's thread, and each waits for a turn of the event loop.
+        driver: Any = (await conn.get_raw_connection()).driver_connection
+        try:
+            await driver.execute_fetchall(statement.text, parameters)
+        except sqlite3.Error as error:
+            raise DBAPIError.instance(statement.text, None, error, sqlite3.Error) from error
 
     async def flaw(self, conn: AsyncConnection) -> str | None:
         is_old = (conn.dialect.server_version_info or ()) < (3, 33)  # UPDATE FROM, and 32,766 parameters
