@@ -1,12 +1,14 @@
 """Turns due times into runs, a look-ahead before they come."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
 
 from tickwheel.engine.dispatcher import Dispatcher
 from tickwheel.engine.plans import MAX_GRACE_MS, MIN_GRACE_MS, UNREADABLE
 from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, App, Fire, Job
+from tickwheel.engine.timers import FIRES_A_TURN
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import Cause, State
 from tickwheel.schedule import Schedule
@@ -32,6 +34,11 @@ FIRES_A_VISIT = 200
 """So that one job that is far behind does not make one endless transaction."""
 MAX_OPEN_RUNS = 600_000
 """For one app. Beyond it planning waits, and what falls behind is recorded as missed: memory stays bounded."""
+
+Page = list[tuple[Job, int]]
+"""Jobs, each with its next due time as it is stored."""
+Visit = tuple[Job, int, int]
+"""A job, the due time of its next fire, and how far it is to be planned."""
 
 
 # When planning is behind, a page's jobs put the same few questions to the schedules that they share.
@@ -78,14 +85,19 @@ class Planner:
         self._round_at = 0
         self.journal.alarm.ring()
 
+    @property
+    def has_more(self) -> bool:
+        """Whether another page follows at once."""
+        return self._horizon is not None or bool(self._large)
+
     def ms_until_work(self) -> int:
-        if self._horizon is not None or self._large:
+        if self.has_more:
             return 0
         wait = self._round_at - self.clock.now()
         return wait if wait <= 1000 else 0  # more means that the clock has stepped back
 
-    async def read_page(self, tx: Tx) -> list[tuple[Job, int]]:
-        """Some of the jobs that are due within the look-ahead, each with its next due time."""
+    async def read_page(self, tx: Tx) -> Page:
+        """Some of the jobs that are due within the look-ahead."""
         now = self.clock.now()
         plannable = {app.id for app in self._apps.values() if app.sending and len(app.runs) < MAX_OPEN_RUNS}
         if self._horizon is None and not 0 < self._round_at - now <= 1000:
@@ -116,59 +128,87 @@ class Planner:
         self._pages[app_id] += 1
         limit, horizon = self._jobs_a_page, now + LOOKAHEAD_MS
         if self._pages[app_id] % PAGES_TO_A_LATE_ONE == 0:
-            return await ledger.due_jobs(tx, [app_id], until=horizon, limit=limit)
-        page = await ledger.due_jobs(tx, [app_id], after=now, until=horizon, limit=limit)
-        late = await ledger.due_jobs(tx, [app_id], until=now, limit=limit - len(page)) if len(page) < limit else []
+            return await self._due_jobs(tx, [app_id], until=horizon, limit=limit)
+        page = await self._due_jobs(tx, [app_id], after=now, until=horizon, limit=limit)
+        late = await self._due_jobs(tx, [app_id], until=now, limit=limit - len(page)) if len(page) < limit else []
         return [*page, *late]
 
     async def _small_apps_page(self, tx: Tx, app_ids: Collection[int]) -> Rows:
         if self._horizon is None:
             return []
-        rows = await ledger.due_jobs(tx, list(app_ids), until=self._horizon, limit=self._jobs_a_page) if app_ids else []
+        rows = await self._due_jobs(tx, list(app_ids), until=self._horizon, limit=self._jobs_a_page) if app_ids else []
         if len(rows) < self._jobs_a_page:
             self._horizon = None
         return rows
+
+    async def _due_jobs(self, tx: Tx, app_ids: list[int], *, after: int | None = None, until: int, limit: int) -> Rows:
+        """Without those that were planned during the last commit, whose stored due times are out of date."""
+        planned = {job_id for app in self.journal.dirty for job_id in app.changes.due}
+        rows = await ledger.due_jobs(tx, app_ids, after=after, until=until, limit=limit + len(planned))
+        return [row for row in rows if row[0] not in planned][:limit]
 
     def _newly_large(self, rows: Rows) -> list[int]:
         counts = Counter(row[1] for row in rows) if len(rows) == self._jobs_a_page else {}
         return [app_id for app_id, count in counts.items() if count > len(rows) // 4]
 
-    def plan_page(self, page: list[tuple[Job, int]]) -> None:
+    async def plan_page(self, page: Page) -> None:
+        """The event loop gets turns meanwhile. No note may be applied, and nothing sealed, until it has returned."""
         now, before = self.clock.now(), self.journal.new_runs()
         is_full = len(page) >= self._jobs_a_page
+        visits: list[Visit] = []
         for job, next_due in page:
             if job.app.closed:
                 continue
             due = job.app.changes.due.get(job.id, next_due)
             if job.deleted or job.paused_at is not None:
                 self._stop(job, due, now)  # its note is on the way
-            elif is_full and next_due > now:
-                self.plan(job, due, now, (job.id // JOBS_IN_STEP * 1000 - now) % STRETCH_MS)
             else:
-                self.plan(job, due, now)
+                further_ms = (job.id // JOBS_IN_STEP * 1000 - now) % STRETCH_MS if is_full and next_due > now else 0
+                visits += self._visit(job, due, now, now + LOOKAHEAD_MS + further_ms)
+        for _ in self._make_fires(visits, now):
+            await asyncio.sleep(0)
         if page:
             made = max(self.journal.new_runs() - before, len(page))
             self._jobs_a_page = max(PAGE * len(page) // made, 1)
 
-    def plan(self, job: Job, due: int | None, now: int, further_ms: int = 0) -> None:
+    def plan(self, job: Job, due: int | None, now: int) -> None:
         """Make the job's fires from `due` to the end of the look-ahead, and note where to go on."""
-        plan = job.plan
-        if plan is UNREADABLE:
-            return self._put_off(job, due or now, now)
-        if plan.delay:
-            return self._plan_delayed(job, due, now)
-        if due is not None and due < now:
-            due = self._misfire(job, due, now)
-        horizon = now + LOOKAHEAD_MS + further_ms
+        for _ in self._make_fires(self._visit(job, due, now, now + LOOKAHEAD_MS), now):
+            pass
+
+    def _visit(self, job: Job, due: int | None, now: int, horizon: int) -> list[Visit]:
+        """Deal with all but the ordinary fires, and return the visit if it has any of those to make."""
+        if job.plan is UNREADABLE:
+            self._put_off(job, due or now, now)
+        elif job.plan.delay:
+            self._plan_delayed(job, due, now)
+        else:
+            if due is not None and due < now:
+                due = self._misfire(job, due, now)
+            job.planned_at = now
+            self.journal.open(job.app).due[job.id] = due
+            if due is not None and due <= horizon:
+                return [(job, due, horizon)]
+        return []
+
+    def _make_fires(self, visits: list[Visit], now: int) -> Iterator[None]:
+        """One fire of each job, then the next of each, pausing now and then.
+
+        So runs that are due together lie together, in memory and by id in the database.
+        """
+        add_fire, made = self.dispatcher.turns.add_fire, 0
         for _ in range(FIRES_A_VISIT):
-            if due is None or due > horizon:
+            going_on = []
+            for job, due, horizon in visits:
+                plan = job.plan
+                following = job.app.changes.due[job.id] = plan.following(due)
+                add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
+                if following is not None and following <= horizon:
+                    going_on.append((job, following, horizon))
+                if (made := made + 1) % FIRES_A_TURN == 0:
+                    yield
+            if not (visits := going_on):
                 break
-            following = plan.following(due)
-            self.dispatcher.turns.add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
-            due = following
-        job.planned_at = now
-        self.journal.open(job.app).due[job.id] = due
-        return None
 
     def _put_off(self, job: Job, due: int, now: int) -> None:
         """Keep a job that this node cannot read in sight: on record as missed, and looked at again later."""

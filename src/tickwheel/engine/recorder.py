@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
 from itertools import chain
 
 from tickwheel.engine import recovery
 from tickwheel.engine.clock import monotonic_ms
 from tickwheel.engine.journal import seal
 from tickwheel.engine.notes import Mail, Notes
-from tickwheel.engine.planner import load_jobs
+from tickwheel.engine.planner import Page, load_jobs
 from tickwheel.engine.state import AHEAD, ASSIGNED, ENDED, LANE, SENDING, App, Changes, Job, Outcome, Run
 from tickwheel.errors import Unavailable
 from tickwheel.model.runs import State
@@ -24,6 +25,8 @@ ID_BLOCK = 1000
 RETRY_SECONDS = 0.2
 FORGET_IDLE_JOBS_MS = 70_000
 _WITH_A_LOG_TO_KEEP = {State.FAILED, State.TIMED_OUT}
+
+Sealed = dict[App, tuple[Changes, Writes]]
 
 
 class Recorder:
@@ -79,18 +82,20 @@ class Recorder:
 
     async def pass_once(self) -> None:
         """Read, decide in memory, and commit. The reads need no lock: the commit checks that the apps stayed ours."""
-        read = await self._read_and_apply()
+        page = await self._read_and_apply()
         self.notes.confirm()
-        if self.journal.commit_by is not None and (read or monotonic_ms() >= self.journal.commit_by):
-            await self._commit()
+        commit_by = self.journal.commit_by
+        if page or (commit_by is not None and (page is not None or monotonic_ms() >= commit_by)):
+            await self._commit(page or [])
         if monotonic_ms() > self._tidy_at:
             self._forget_idle_jobs()
 
-    async def _read_and_apply(self) -> bool:
+    async def _read_and_apply(self) -> Page | None:
+        """Returns what is left to plan during the commit, or None if there was nothing to read."""
         scan = self.planner.ms_until_work() <= 0
         late = {app: len(app.late) for app in self._apps.values() if app.late}
         if not (scan or late or self.notes.unread):
-            return False
+            return None
         mail = Mail()
         try:
             async with self.db.engine_read() as tx:
@@ -101,13 +106,15 @@ class Recorder:
         except Unavailable:
             self.notes.unread.update(mail.apps)
             raise
-        self.planner.plan_page(page)
+        if mail.apps or not self.planner.has_more:
+            await self.planner.plan_page(page)
+            page = []
         for app, count in late.items():
             self._apply_late(app, count, lost)
         if mail.app_rows:
             self.discard_ids()
         self.notes.apply(mail, self._start)
-        return True
+        return page
 
     async def _read_lost(self, tx: Tx, late: dict[App, int]) -> dict[tuple[App, int], Run]:
         """The lost runs among those that late results name."""
@@ -134,7 +141,7 @@ class Recorder:
         if app.late:
             self.journal.hurry()
 
-    async def _commit(self) -> None:
+    async def _commit(self, page: Page) -> None:
         journal = self.journal
         while (needed := journal.new_runs()) > len(self._ids):
             async with self.db.engine_write() as tx:
@@ -149,13 +156,34 @@ class Recorder:
         journal.dirty, journal.commit_by = {}, None
         for app in successors:
             app.closed = True
-        if not sealed:
-            return
+        # A due time that has changed since the page was read is no longer in the journal to be found.
+        page = [(job, due) for job, due in page if job.app not in sealed or job.id not in sealed[job.app][0].due]
+        async with self._planning(page) as begin:
+            if sealed:
+                await self._store(sealed, successors, begin)
 
+    @asynccontextmanager
+    async def _planning(self, page: Page) -> AsyncIterator[Callable[[], None]]:
+        """Plan the page while the database works. Begun before the long statements, it would only delay them."""
+        writing = asyncio.Event()
+
+        async def plan() -> None:
+            await writing.wait()
+            await self.planner.plan_page(page)
+
+        planning = asyncio.create_task(plan()) if page else None
+        try:
+            yield writing.set
+        finally:
+            writing.set()
+            if planning is not None:
+                await planning
+
+    async def _store(self, sealed: Sealed, successors: dict[App, str | None], on_writing: Callable[[], None]) -> None:
         began = time.monotonic()
         kept: list[App] = []
         try:
-            kept, refused = await self._write(sealed, successors)
+            kept, refused = await self._write(sealed, successors, on_writing)
         finally:
             # Whether a failed commit happened is unknown, and only the database can say.
             for app in sealed.keys() - kept:
@@ -170,7 +198,7 @@ class Recorder:
         self._wake(app_id for app in kept for app_id, _ in sealed[app][0].posted)
 
     async def _write(
-        self, sealed: dict[App, tuple[Changes, Writes]], successors: dict[App, str | None]
+        self, sealed: Sealed, successors: dict[App, str | None], on_writing: Callable[[], None]
     ) -> tuple[list[App], list[int]]:
         """Returns the apps that are still ours, and the new runs that the database refused."""
         one_by_one, deadlocks = False, 0
@@ -187,6 +215,7 @@ class Recorder:
                         row = was._replace(mark=max(was.mark, changes.mark), node_id=successors.get(app, was.node_id))
                         changed_leaders += [row] if row != was else []
                     await cluster.save_leaders(tx, changed_leaders)
+                    on_writing()
                     refused = await ledger.save(tx, writes, one_by_one=one_by_one)
                 return kept, refused
             except Deadlock:
