@@ -185,7 +185,8 @@ async def _serve(settings: Settings) -> None:
     for signum in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
     async with running(settings) as node:
-        tasks = [asyncio.create_task(work) for work in (stopping.wait(), garbage.collect(node.engine.clock))]
+        collecting = garbage.collect(node.engine.clock, node.engine.apps)
+        tasks = [asyncio.create_task(work) for work in (stopping.wait(), collecting)]
         done, _ = await asyncio.wait([*tasks, *node.engine.loops], return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
@@ -195,5 +196,5 @@ async def _serve(settings: Settings) -> None:
 def serve(settings: Settings, log_format: LogFormat = "text") -> None:
     """Run a node until SIGINT or SIGTERM."""
     log_to_stderr(log_format)
-    sys.setswitchinterval(0.001)  # SQLite's thread waits this long for the GIL, several times a commit
+    sys.setswitchinterval(0.0002)  # SQLite's thread waits this long for the GIL, several times a commit
     uvloop.run(_serve(settings))

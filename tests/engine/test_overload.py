@@ -3,12 +3,15 @@
 import asyncio
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.databases import sql
+from tests.support.waiting import until
 from tests.support.world import DrivenClock
 from tickwheel.engine import garbage, journal, lanes, planner, watchdog
+from tickwheel.errors import Unavailable
 from tickwheel.store import ledger
 
 
@@ -72,6 +75,42 @@ async def test_under_load_jobs_are_planned_in_stretches_and_each_due_time_runs_o
     await world.act("pause", "j0")
     await world.go(20)
     assert (executor.dues("j0"), executor.dues("j7")) == (list(range(1, 13)), list(range(1, 21)))
+
+
+@pytest.mark.parametrize("commit_fails", [False, True])
+async def test_the_next_page_is_planned_during_a_commit_and_each_due_time_runs_once(world, monkeypatch, commit_fails):
+    monkeypatch.setattr(planner, "PAGE", 8)
+    executor = await world.native()
+    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work"} for n in range(40)]
+    await world.call("POST", "apply", {"jobs": jobs})
+    await world.go(3)
+    planned_meanwhile, save = [], ledger.save
+
+    async def slow_save(tx, writes, **how):
+        if writes.new_runs and world.engine.planner.has_more and not planned_meanwhile:
+            planned_meanwhile.append(await until(world.engine.journal.new_runs, "the next page", 10))
+            if commit_fails:
+                raise Unavailable("the database is away")
+        return await save(tx, writes, **how)
+
+    monkeypatch.setattr(ledger, "save", slow_save)
+    await world.go(5)
+    await world.jump(5.5)
+    if commit_fails:
+        await world.engine.leadership.pass_once()
+        await executor.connect()
+    await world.go(12)
+    assert planned_meanwhile
+    assert {tuple(executor.dues(f"j{n}")) for n in range(40)} == {tuple(range(1, 13))}
+
+
+async def test_runs_that_are_due_together_get_neighbouring_ids(world, commits):
+    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work", "grace": "1m"} for n in range(3)]
+    await world.call("POST", "apply", {"jobs": jobs})
+    commits.clear()
+    await world.jump(2.5)
+    rows = sorted(ledger.RunRow(*row) for writes in commits for row in writes.new_runs)
+    assert [world.seconds(row.due_at) for row in rows] == [6, 6, 6, 7, 7, 7]
 
 
 async def test_a_run_whose_mark_is_late_waits_for_it_and_is_not_written_again(world, commits):
@@ -139,7 +178,7 @@ class Cycle:
         self.itself = self
 
 
-async def test_garbage_is_collected_when_young_and_when_the_heap_has_grown(monkeypatch):
+async def test_garbage_is_collected_when_the_heap_has_grown_by_more_than_the_load_explains(monkeypatch):
     ticks, asleep = asyncio.Queue(), asyncio.Event()
 
     async def sleep(_):
@@ -156,19 +195,17 @@ async def test_garbage_is_collected_when_young_and_when_the_heap_has_grown(monke
     monkeypatch.setattr(garbage, "sleep", sleep)
     monkeypatch.setattr(garbage, "GROWTH", 1.05)
     thresholds = gc.get_threshold()
-    collecting = asyncio.create_task(garbage.collect(DrivenClock(0)))
+    app = SimpleNamespace(runs=[], jobs=[])
+    collecting = asyncio.create_task(garbage.collect(DrivenClock(0), {1: app}))
     try:
         await wait(0)
-        kept, young = Cycle(), weakref.ref(Cycle())
-        await wait(garbage.YOUNG_EVERY_SECONDS)
-        assert young() is None
-        old = weakref.ref(kept)
-        del kept
-        await wait(garbage.YOUNG_EVERY_SECONDS)
-        assert old() is not None
-        ballast = [object() for _ in range(garbage.sys.getallocatedblocks() // 10)]
+        cycle = weakref.ref(Cycle())
+        app.runs = runs = [object() for _ in range(garbage.sys.getallocatedblocks() // 10)]
+        await wait(3)
+        assert cycle() is not None
+        app.runs = []
         await wait(1)
-        assert ballast and old() is None
+        assert runs and cycle() is None
     finally:
         collecting.cancel()
         gc.set_threshold(*thresholds)

@@ -1,34 +1,38 @@
-"""Runs Python's cycle collector when it is in nobody's way.
+"""Runs Python's cycle collector when there is garbage to find, and when it is in nobody's way.
 
 Left to itself it starts whenever objects pile up, which is in the middle of each burst, and walks runs that are about
-to be freed anyway. That was a third of all that a run cost.
+to be freed anyway. That was a third of all that a run cost. Even one walk over a few seconds of planned runs can stop
+the event loop for long enough to make the next of them late.
 """
 
 import gc
 import sys
 from asyncio import sleep
-from itertools import count
+from collections.abc import Mapping
 
 from tickwheel.engine.clock import Clock
+from tickwheel.engine.state import App
 
 AT_MS = 700
 """Into the second: the runs of its start have gone, and the next one's mark is not due yet."""
-YOUNG_EVERY_SECONDS = 10
-GROWTH = 1.5
-"""Everything is walked only when the heap has grown so much since the last time, which bounds the garbage in it."""
+GROWTH = 1.2
+"""Of the heap, beyond what the load explains, since the last collection. This bounds the garbage in it."""
+BLOCKS_A_RUN, BLOCKS_A_JOB = 8, 16
+"""A little more than each takes."""
 BACKSTOP_OBJECTS = 3_000_000
 
 
-async def collect(clock: Clock) -> None:
+async def collect(clock: Clock, apps: Mapping[int, App]) -> None:
+    def unexplained() -> int:
+        load = sum(len(app.runs) * BLOCKS_A_RUN + len(app.jobs) * BLOCKS_A_JOB for app in apps.values())
+        return sys.getallocatedblocks() - load
+
     gc.freeze()
     gc.set_threshold(BACKSTOP_OBJECTS)
-    blocks = sys.getallocatedblocks()
-    for second in count(1):
+    usual = least = sys.getallocatedblocks()
+    while True:
         await sleep(0.5 + (AT_MS - 500 - clock.now()) % 1000 / 1000)
-        if not gc.isenabled():  # a large apply is at work, and frees its million objects by itself
-            continue
-        if sys.getallocatedblocks() > blocks * GROWTH:
+        # A large apply turns the collector off, and frees its million objects by itself.
+        if gc.isenabled() and unexplained() > usual * GROWTH:
             gc.collect()
-            blocks = sys.getallocatedblocks()
-        elif second % YOUNG_EVERY_SECONDS == 0:
-            gc.collect(0)
+            usual = max(unexplained(), least)
