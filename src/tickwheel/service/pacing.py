@@ -33,6 +33,11 @@ def uncollected() -> Iterator[None]:
         gc.enable()
 
 
+async def rest_since(began: float) -> None:
+    """After a step of work that can wait, so that it takes a fifth of the time at most."""
+    await asyncio.sleep((perf_counter() - began) * 4)
+
+
 async def until_within(window_ms: range, now: int) -> None:
     """Wait for this part of a second. Most due times are whole seconds."""
     if (into := now % 1000) not in window_ms:

@@ -9,6 +9,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from time import perf_counter
 
 import msgspec
 
@@ -21,7 +22,7 @@ from tickwheel.service import graph
 from tickwheel.service.callers import Caller
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.fires import IDEMPOTENCY_MS
-from tickwheel.service.pacing import until_within
+from tickwheel.service.pacing import rest_since, until_within
 from tickwheel.store import cluster, definitions, inbox, ledger, retention
 from tickwheel.store.database import Tx, chunks
 from tickwheel.store.definitions import JobRow
@@ -105,6 +106,7 @@ class Retention:
         after, since = self._seen or (until, now)
         self._seen = until, now
         while after < until:
+            began = perf_counter()
             async with self.db.read() as tx:
                 rows, after = await retention.new_runs(tx, after, until, ROWS_A_READ)
             for job_id, count, has_own_keep in rows:
@@ -114,6 +116,7 @@ class Retention:
                     self._visit_at.setdefault(job_id, now + SETTLE_MS + PASS_SECONDS * 1000)
                 elif self._new_runs[job_id] >= RUNS_WORTH_A_VISIT:
                     self._visit_at[job_id] = now
+            await rest_since(began)
         # Each batch waits behind a commit of the engine's, and those grow with the rate, so the batches must too.
         self._batch = min(max(total * 1000 // max(now - since, 1) // BATCHES_A_SECOND, LEAST_BATCH), MOST_BATCH)
 
@@ -179,6 +182,7 @@ class Retention:
             self._new_runs.clear()
         try:
             for _ in range(SWEEP_STEPS_A_PASS):
+                began, before = perf_counter(), self.removed_runs
                 async with self.db.read() as tx:
                     job_ids = await retention.jobs_with_runs(tx, sweep.after_job or 0, runs=ROWS_A_READ, jobs=500)
                 sweep.after_job = max(job_ids, default=None)  # first, so that one bad job cannot hold up the rest
@@ -187,6 +191,8 @@ class Retention:
                     await self._sweep_jobs()
                     break
                 await self._trim(job_ids)
+                if self.removed_runs == before:  # removing has a pace of its own
+                    await rest_since(began)
         finally:
             if not _is_cancelled():
                 async with self._write() as tx:
