@@ -48,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rate", type=_positive, nargs="+", help="runs due each second; several are tried in turn")
     add("--seconds", type=_positive, help="how long each trial is measured")
     add("--warm", type=_positive, help="seconds of load before that; default: 4, and 30 for everyone beside a peer")
+    add("--ramp", type=_positive, default=0, help="seconds over which the jobs are added first; default: all at once")
     add("--period", type=int, choices=PERIODS, help="seconds between a job's fires; default: 1, and 5 beside XXL-JOB")
     add("--db", choices=["sqlite", "postgresql", "mysql"], help="ours; default: sqlite, and mysql beside XXL-JOB")
     add("--link", choices=["native", "xxl", "both", "none"], default="both", help="our executors; none: peers only")
@@ -83,6 +84,7 @@ def _trials(options: argparse.Namespace) -> Iterator[tuple[str, Contender, Setti
             warm=options.warm or (30 if others else 4),
             patience=SCENARIOS[name].patience,
             with_peers=bool(others),
+            ramp=options.ramp,
         )
 
     if not options.scenarios:

@@ -19,7 +19,8 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 HELD_P99_MS = 1000
@@ -49,6 +50,13 @@ class Jobs:
     @property
     def keys(self) -> range:
         return range(self.first_key, self.first_key + self.rate * self.period)
+
+    def parts(self, count: int) -> list["Jobs"]:
+        """The same jobs in so many groups, or fewer."""
+        edges = sorted({self.rate * part // count for part in range(count + 1)})
+        return [
+            replace(self, rate=end - at, first_key=self.first_key + at * self.period) for at, end in pairwise(edges)
+        ]
 
     def cron(self, key: int) -> str:
         if self.only is None:

@@ -101,12 +101,15 @@ class Contender:
         """Opens a page of the console each second, where we know how to. How long each took, in ms."""
         return []
 
-    def load(self, *groups: Jobs) -> None:
+    def load(self, *groups: Jobs, ramp_seconds: int = 0) -> None:
         for jobs in groups:
             if jobs.app not in self.receivers:
                 self._start_receiver(jobs)
         for jobs in groups:
-            self.add_jobs(jobs)
+            began = time.time()
+            for second, part in enumerate(jobs.parts(ramp_seconds + 1)):
+                time.sleep(max(began + second - time.time(), 0))
+                self.add_jobs(part)
 
     def _start_receiver(self, jobs: Jobs) -> None:
         path, port = self.folder / f"{jobs.app}.arrivals", free_port()
@@ -216,8 +219,6 @@ class Tickwheel(Contender):
         )
 
     def add_jobs(self, jobs: Jobs) -> None:
-        if not jobs.keys:
-            return
         [(before,)] = databases.sql(self.server.db_url, "SELECT coalesce(max(id), 0) FROM tw_jobs")
         common = {"app": jobs.app, "handler": "noop"}
         self._apply(
@@ -229,7 +230,8 @@ class Tickwheel(Contender):
 
     def states(self, jobs: Jobs, window: range) -> dict[str, int]:
         """Read from the database, since the point is that the results are stored."""
-        first, last = self._ids.get(jobs, (0, 0))
+        parts = [ids for part, ids in self._ids.items() if part.app == jobs.app and part.first_key in jobs.keys]
+        first, last = (parts[0][0], parts[-1][1]) if parts else (0, 0)
         rows = databases.sql(
             self.server.db_url,
             f"SELECT state, sum(due_count) FROM tw_runs WHERE job_id BETWEEN {first} AND {last} "

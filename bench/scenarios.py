@@ -33,6 +33,7 @@ class Settings:
     patience: int
     """How long after the last due time a run may still arrive, or its result be stored."""
     with_peers: bool = False
+    ramp: int = 0
 
 
 def _tally(contender: Contender, jobs: Jobs, window: range) -> Tally:
@@ -76,7 +77,7 @@ def _account(name: str, contender: Contender, jobs: Jobs, window: range, setting
 
 def _hold(name: str, contender: Contender, settings: Settings, jobs: Jobs, *others: Jobs) -> Row:
     with contender:
-        contender.load(jobs, *others)
+        contender.load(jobs, *others, ramp_seconds=settings.ramp)
         start = math.ceil(time.time()) + contender.lead_seconds + settings.warm + 1
         window = range(start, start + settings.seconds)
         sleep_until(start - BEFORE_THE_SECOND)
