@@ -69,8 +69,11 @@ async def test_the_pages_of_jobs_hold_each_run_once_and_in_order(stored):
             assert [(each.run.due_at, each.run.id) for each in page] == keys[start : start + PAGE], (job_ids, states)
 
 
-async def test_the_pages_of_xxl_jobs_log_hold_each_run_once_and_in_order(stored, monkeypatch):
+@pytest.mark.parametrize(("some", "named"), [(900, 30_000), (2, 30_000), (1, 3)])
+async def test_the_pages_of_xxl_jobs_log_hold_each_run_once_and_in_order(stored, monkeypatch, some, named):
     monkeypatch.setattr(xxl_lists, "MOST_COUNTED", 20)
+    monkeypatch.setattr(xxl_lists, "SOME_JOBS", some)
+    monkeypatch.setattr(xxl_lists, "MOST_JOBS_NAMED", named)
     tx, runs = stored
     for app_ids, job_id, since, states in product((None, [2, 3]), (0, 1, 3), (0, 2), FILTERS[:4]):
         which = xxl_lists.RunFilter(app_ids=app_ids, job_id=job_id, since=since, until=10, states=states)

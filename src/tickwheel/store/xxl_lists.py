@@ -13,6 +13,8 @@ from tickwheel.store.dialects import Rows
 MOST_COUNTED = 10_000
 """Past the page. A total that has to be counted stops there, and grows as the pages are turned."""
 MOST_JOBS_NAMED = 30_000
+SOME_JOBS = 900
+"""Usually enough to reach the most that is counted."""
 
 _job = tables.jobs.c
 _run = tables.runs.c
@@ -90,39 +92,70 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
             return await page([*by_state, is_due], _run.id), total
         return (await history.run_ids(tx, app_ids, which.states, due_by=which.until, limit=end))[offset:], total
 
-    way: history.Conditions = [_run.job_id == which.job_id if which.job_id else await _of_jobs(tx, app_ids, is_due)]
+    jobs = _Jobs(tx, app_ids, {which.job_id: which.until} if which.job_id else await _last_due(tx, app_ids, is_due))
+    has_state: history.Conditions = []
+    if which.states and await history.is_shorter(tx, by_state, [jobs.some(), is_due]):
+        # In an expression a column is only tested, and its index is not chosen.
+        way = [*by_state, *([_run.job_id + 0 == which.job_id] if which.job_id else []), is_due]
+        return await page(way, _run.due_at, _run.id), await history.count(tx, way, most)
     if which.states:
-        if await history.is_shorter(tx, by_state, [*way, is_due]):
-            # In an expression a column is only tested, and its index is not chosen.
-            way = [*by_state, *([_run.job_id + 0 == which.job_id] if which.job_id else [])]
-        else:
-            way, most = [*way, _run.state.concat("").in_(which.states)], end + MOST_COUNTED // 10  # each costs far more
-    if not (total := await history.count(tx, [*way, is_due], most)):
+        has_state, most = [_run.state.concat("").in_(which.states)], end + MOST_COUNTED // 10  # each costs far more
+    total = await history.count(tx, [jobs.some(), is_due, *has_state], most)
+    if total < most and len(jobs.last_due) > SOME_JOBS:
+        total = await history.count(tx, [jobs.since(which.since), is_due, *has_state], most)
+    if not total:
         return [], 0
+    since, until = which.since, which.until
     if which.job_id and total > end:  # to order by the id too, MySQL would read and sort every run of the job
-        oldest = select(_run.due_at).where(*way, is_due).order_by(_run.due_at.desc()).offset(end - 1).limit(1)
-        is_due = _run.due_at.between(await tx.scalar(oldest) or which.since, which.until)
+        oldest = select(_run.due_at).where(jobs.some(), is_due, *has_state).order_by(_run.due_at.desc())
+        since = await tx.scalar(oldest.offset(end - 1).limit(1)) or since
     elif total == most:  # the stretch's last part may fill the page, and is less to sort
-        for part in (4096, 256, 16):
-            is_late = _run.due_at.between(which.until - (which.until - which.since) // part, which.until)
-            if await history.count(tx, [*way, is_late], end) == end:
-                return await page([*way, is_late], _run.due_at, _run.id), total
-    return await page([*way, is_due], _run.due_at, _run.id), total
+        for start in jobs.late_starts(since):
+            if await history.count(tx, [jobs.since(start), _run.due_at.between(start, until), *has_state], end) == end:
+                since = start
+                break
+    return await page([jobs.since(since), _run.due_at.between(since, until), *has_state], _run.due_at, _run.id), total
 
 
-async def _of_jobs(tx: Tx, app_ids: list[int], is_due: ColumnElement[bool]) -> ColumnElement[bool]:
-    """No index orders all runs by time, so a stretch is found job by job. Those without a run in it are left out."""
-    jobs = select(_job.id).where(_job.app_id.in_(app_ids))
+@dataclass(frozen=True, slots=True)
+class _Jobs:
+    """No index orders all runs by time, so a stretch is found job by job. Each job named costs the query a search."""
+
+    tx: Tx
+    app_ids: list[int]
+    last_due: dict[int, int]
+    """Each job that has a run in the stretch, and when its last is due."""
+
+    def some(self) -> ColumnElement[bool]:
+        return self._among(list(self.last_due)[:SOME_JOBS])
+
+    def since(self, start: int) -> ColumnElement[bool]:
+        if len(self.last_due) >= MOST_JOBS_NAMED:
+            return _run.job_id.in_(select(_job.id).where(_job.app_id.in_(self.app_ids)))
+        return self._among([job_id for job_id, due_at in self.last_due.items() if due_at >= start])
+
+    def late_starts(self, since: int) -> list[int]:
+        """Of ever longer last parts of the stretch: by their share of its time, and by how many jobs they have."""
+        latest = sorted(self.last_due.values(), reverse=True)
+        by_time = (latest[0] - (latest[0] - since) // part for part in (4096, 256, 16))
+        return sorted({*by_time, *latest[SOME_JOBS : SOME_JOBS + 1]}, reverse=True)
+
+    def _among(self, ids: list[int]) -> ColumnElement[bool]:
+        return _run.job_id == ids[0] if len(ids) == 1 else self.tx.dialect.among(_run.job_id, ids)
+
+
+async def _last_due(tx: Tx, app_ids: list[int], is_due: ColumnElement[bool]) -> dict[int, int]:
     if tx.dialect.skips_groups:
-        firsts = select(_run.job_id, func.min(_run.due_at)).where(is_due).group_by(_run.job_id).subquery().c
-        with_runs = select(firsts.job_id).where(
-            select(_job.app_id).where(_job.id == firsts.job_id).scalar_subquery().in_(app_ids)
-        )
+        lasts = select(_run.job_id, func.max(_run.due_at).label("due_at")).where(is_due).group_by(_run.job_id)
+        found = lasts.subquery().c
+        query = select(*found).where(select(_job.app_id).where(_job.id == found.job_id).scalar_subquery().in_(app_ids))
     else:
-        first = select(_run.due_at).where(_run.job_id == _job.id, is_due).order_by(_run.due_at).limit(1)
-        with_runs = jobs.where(first.scalar_subquery().is_not(None))
-    ids = [row[0] for row in await tx.many(with_runs.limit(MOST_JOBS_NAMED))]
-    return tx.dialect.among(_run.job_id, ids) if len(ids) < MOST_JOBS_NAMED else _run.job_id.in_(jobs)
+        last = select(_run.due_at).where(_run.job_id == _job.id, is_due).order_by(_run.due_at.desc()).limit(1)
+        # The limit keeps the database from asking twice for each job.
+        lasts = select(_job.id, last.scalar_subquery().label("due_at")).where(_job.app_id.in_(app_ids)).limit(2**31)
+        found = lasts.subquery().c
+        query = select(*found).where(found.due_at.is_not(None))
+    return {row[0]: row[1] for row in await tx.many(query.limit(MOST_JOBS_NAMED))}
 
 
 async def delete_ended_runs(tx: Tx, which: RunFilter, *, highest: int, limit: int) -> list[int]:
