@@ -186,6 +186,8 @@ class Sqlite(Dialect):
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {
             "pool_reset_on_return": None,  # closing has rolled back already
+            # Each connection has a thread, whose allocator keeps the most memory that it ever needed.
+            "pool_use_lifo": True,
             "connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS},  # we say BEGIN ourselves
         }
 
