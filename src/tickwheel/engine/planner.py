@@ -80,6 +80,7 @@ class Planner:
         """Apps that get pages of their own, in turn, so that a flood in one delays no other."""
         self._pages: Counter[int] = Counter()
         self._jobs_a_page = PAGE
+        self._rested_at = 0
 
     def scan_soon(self) -> None:
         self._round_at = 0
@@ -90,6 +91,11 @@ class Planner:
         """Whether another page follows at once."""
         return self._horizon is not None or bool(self._large)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether it has been reading page after page for longer than a round should take."""
+        return self.has_more and self.clock.now() - self._rested_at > 1000
+
     def ms_until_work(self) -> int:
         if self.has_more:
             return 0
@@ -99,6 +105,8 @@ class Planner:
     async def read_page(self, tx: Tx) -> Page:
         """Some of the jobs that are due within the look-ahead."""
         now = self.clock.now()
+        if not self.has_more:
+            self._rested_at = now
         plannable = {app.id for app in self._apps.values() if app.sending and len(app.runs) < MAX_OPEN_RUNS}
         if self._horizon is None and not 0 < self._round_at - now <= 1000:
             self._horizon = now + LOOKAHEAD_MS

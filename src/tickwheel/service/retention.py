@@ -1,7 +1,8 @@
 """Removes what is no longer kept.
 
 The work follows the runs, not the jobs: a job is looked at once it has made enough new runs to be worth it. A slow
-sweep finds what has only grown old. One node does it all, and two at once would only do the same work twice.
+sweep finds what has only grown old, and gives way to planning.
+One node does it all, and two at once would only do the same work twice.
 """
 
 import asyncio
@@ -193,6 +194,8 @@ class Retention:
                 await self._trim(job_ids)
                 if self.removed_runs == before:  # removing has a pace of its own
                     await rest_since(began)
+                if self.context.engine.planner.is_behind:
+                    break
         finally:
             if not _is_cancelled():
                 async with self._write() as tx:
