@@ -152,9 +152,11 @@ async def _trim_logs(tx: Tx, logs: list[tuple[int, int, int, str]]) -> None:
 
 async def due_jobs(tx: Tx, app_ids: list[int], *, after: int | None = None, until: int, limit: int) -> Rows:
     """Job, app and next due time. One app's come earliest first; ordering those of several would read them all."""
-    query = select(tables.due).where(_due.app_id.in_(app_ids), _due.next_due_at <= until).limit(limit)
+    query = select(tables.due).where(_due.next_due_at <= until).limit(limit)
     query = query if after is None else query.where(_due.next_due_at > after)
-    return await tx.many(query.order_by(_due.next_due_at) if len(app_ids) == 1 else query)
+    if len(app_ids) == 1:
+        return await tx.many(query.where(_due.app_id == app_ids[0]).order_by(_due.next_due_at))
+    return await tx.many(query.where(tx.dialect.among(_due.app_id, app_ids)))
 
 
 async def next_due_times(tx: Tx, job_ids: Iterable[int]) -> dict[int, int]:
