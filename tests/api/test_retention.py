@@ -88,6 +88,19 @@ async def test_a_busy_job_is_cut_to_its_count_without_waiting_for_a_sweep(world,
     assert await kept(world, "own") == [-1000, -1, 0]
 
 
+async def test_a_sweep_gives_way_while_planning_is_behind_and_goes_on_later(world, monkeypatch):
+    monkeypatch.setattr(retention, "ROWS_A_READ", 1)
+    for name in "abc":
+        await world.job(name, keep={"count": 1})
+        await history(world, name, [(-2 * DAY, "succeeded"), (-DAY, "succeeded")])
+    with monkeypatch.context() as patch:
+        patch.setattr(type(world.engine.planner), "is_behind", True)
+        await tidy(world)
+    assert await count(world, tables.runs) == 5
+    await tidy(world)
+    assert await count(world, tables.runs) == 3
+
+
 async def test_a_workflow_goes_whole_and_only_when_it_is_over(world):
     await world.job("a", keep={"age": "1h"})
     await world.job("b")

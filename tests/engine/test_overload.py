@@ -14,6 +14,8 @@ from tickwheel.engine import garbage, journal, lanes, planner, watchdog
 from tickwheel.errors import Unavailable
 from tickwheel.store import ledger
 
+EVERY_SECOND = {"app": "shop", "every": 1, "handler": "work"}
+
 
 @pytest.fixture
 def world(sqlite_world):
@@ -34,7 +36,7 @@ def stored_states(world):
 async def test_a_page_is_bounded_in_runs_however_many_each_job_is_behind(world, commits, monkeypatch):
     monkeypatch.setattr(planner, "PAGE", 44)
     executor = await world.native(size=1000)
-    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work", "overlap": "allow"} for n in range(80)]
+    jobs = [{**EVERY_SECOND, "name": f"j{n}", "overlap": "allow"} for n in range(80)]
     await world.call("POST", "apply", {"jobs": jobs})
     await world.crash()
     world.set_clock(60.5)
@@ -66,7 +68,7 @@ async def test_jobs_that_can_be_on_time_are_planned_before_those_that_are_late(w
 async def test_under_load_jobs_are_planned_in_stretches_and_each_due_time_runs_once(world, commits, monkeypatch):
     monkeypatch.setattr(planner, "PAGE", 4)
     executor = await world.native()
-    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work"} for n in range(8)]
+    jobs = [{**EVERY_SECOND, "name": f"j{n}"} for n in range(8)]
     await world.call("POST", "apply", {"jobs": jobs})
     await world.go(4)
     commits.clear()
@@ -81,7 +83,7 @@ async def test_under_load_jobs_are_planned_in_stretches_and_each_due_time_runs_o
 async def test_the_next_page_is_planned_during_a_commit_and_each_due_time_runs_once(world, monkeypatch, commit_fails):
     monkeypatch.setattr(planner, "PAGE", 8)
     executor = await world.native()
-    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work"} for n in range(40)]
+    jobs = [{**EVERY_SECOND, "name": f"j{n}"} for n in range(40)]
     await world.call("POST", "apply", {"jobs": jobs})
     await world.go(3)
     planned_meanwhile, save = [], ledger.save
@@ -104,8 +106,23 @@ async def test_the_next_page_is_planned_during_a_commit_and_each_due_time_runs_o
     assert {tuple(executor.dues(f"j{n}")) for n in range(40)} == {tuple(range(1, 13))}
 
 
+async def test_planning_is_behind_once_a_round_has_lasted_over_a_second(world, monkeypatch):
+    monkeypatch.setattr(planner, "PAGE", 2)
+    await world.call("POST", "apply", {"jobs": [{**EVERY_SECOND, "name": f"j{n}"} for n in range(40)]})
+    await world.go(3)
+    await world.engine.end_loops()
+    seen = []
+    for seconds in (10, 10.9, 11.1):
+        world.set_clock(seconds)
+        await world.engine.recorder.pass_once()
+        seen.append(world.engine.planner.is_behind)
+    while world.engine.planner.has_more:
+        await world.engine.recorder.pass_once()
+    assert (seen, world.engine.planner.is_behind) == ([False, False, True], False)
+
+
 async def test_runs_that_are_due_together_get_neighbouring_ids(world, commits):
-    jobs = [{"app": "shop", "name": f"j{n}", "every": 1, "handler": "work", "grace": "1m"} for n in range(3)]
+    jobs = [{**EVERY_SECOND, "name": f"j{n}"} for n in range(3)]
     await world.call("POST", "apply", {"jobs": jobs})
     commits.clear()
     await world.jump(2.5)
