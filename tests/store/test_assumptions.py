@@ -45,6 +45,19 @@ async def test_sqlite_syncs_each_commit(tmp_path):
     assert [await ask(url, f"PRAGMA {name}") for name in ("journal_mode", "synchronous", "fullfsync")] == ["wal", 2, 1]
 
 
+async def test_a_commit_that_sqlite_refuses_leaves_no_transaction_open(tmp_path):
+    db = Database(f"sqlite:///{tmp_path}/db")
+    await schema.prepare(db, migrate=True)
+    with pytest.raises(Unavailable, match="not authorized"):
+        async with db.write() as tx:
+            await tx.insert(tables.counters, ("name", "value"), [("refused", 1)])
+            driver = (await tx.conn.get_raw_connection()).driver_connection
+            await driver.set_authorizer(lambda _, word, *rest: sqlite3.SQLITE_DENY * (word == "COMMIT"))
+    async with db.write() as tx:
+        assert await tx.first(select(tables.counters).where(tables.counters.c.name == "refused")) is None
+    await db.close()
+
+
 async def test_an_old_sqlite_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("aiosqlite.sqlite_version_info", (3, 31, 1))
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))

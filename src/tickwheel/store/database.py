@@ -181,7 +181,7 @@ class Database:
                             await conn.close()
                     assert conn is not None
                     yield Tx(conn, self.dialect)
-                    await conn.commit()
+                    await self.dialect.commit(conn)
                     await self.dialect.after_transaction(conn)
                 finally:
                     if conn is not None:

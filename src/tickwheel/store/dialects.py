@@ -64,6 +64,9 @@ class Dialect(ABC):
     async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
         """Start a transaction that the database ends if we fall silent, so that a frozen node holds no lock."""
 
+    async def commit(self, conn: AsyncConnection) -> None:
+        await conn.commit()
+
     async def after_transaction(self, conn: AsyncConnection) -> None:  # noqa: B027
         """Undo what `begin` set for the session."""
 
@@ -195,6 +198,13 @@ class Sqlite(Dialect):
         if write:
             await conn.begin()
             await self.run(conn, text("BEGIN IMMEDIATE"), {})
+
+    async def commit(self, conn: AsyncConnection) -> None:
+        try:
+            await conn.commit()
+        except DBAPIError:
+            await conn.invalidate()  # the transaction may still be open, and closing would not roll it back
+            raise
 
     async def run(self, conn: AsyncConnection, statement: TextClause, parameters: dict[str, Any]) -> None:
         # A cursor takes three trips to the driver's thread, and each waits for a turn of the event loop.
