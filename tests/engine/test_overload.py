@@ -12,7 +12,7 @@ from tests.support.waiting import until
 from tests.support.world import DrivenClock
 from tickwheel.engine import garbage, journal, lanes, planner, watchdog
 from tickwheel.errors import Unavailable
-from tickwheel.store import ledger
+from tickwheel.store import cluster, ledger
 
 EVERY_SECOND = {"app": "shop", "every": 1, "handler": "work"}
 
@@ -104,6 +104,26 @@ async def test_the_next_page_is_planned_during_a_commit_and_each_due_time_runs_o
     await world.go(12)
     assert planned_meanwhile
     assert {tuple(executor.dues(f"j{n}")) for n in range(40)} == {tuple(range(1, 13))}
+
+
+async def test_pages_stay_small_after_a_commit_has_failed(world, commits, monkeypatch):
+    monkeypatch.setattr(planner, "PAGE", 40)
+    await world.call("POST", "apply", {"jobs": [{**EVERY_SECOND, "name": f"j{n}", "shards": 10} for n in range(40)]})
+    await world.go(3)
+    commits.clear()
+    lock_apps, failed = cluster.lock_apps, []
+
+    async def fail_once(tx, ids):
+        if sum(bool(writes.new_runs) for writes in commits) == 3 and not failed:
+            failed.append(True)
+            raise Unavailable("the database is away")
+        return await lock_apps(tx, ids)
+
+    monkeypatch.setattr(cluster, "lock_apps", fail_once)
+    await world.jump(7.5)
+    await world.engine.leadership.pass_once()
+    await world.settle()
+    assert failed and max(len(writes.new_runs) for writes in commits) <= 2 * planner.PAGE
 
 
 async def test_planning_is_behind_once_a_round_has_lasted_over_a_second(world, monkeypatch):

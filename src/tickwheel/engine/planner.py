@@ -1,14 +1,14 @@
 """Turns due times into runs, a look-ahead before they come."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
+from operator import itemgetter
 
 from tickwheel.engine.dispatcher import Dispatcher
+from tickwheel.engine.pacing import paced
 from tickwheel.engine.plans import MAX_GRACE_MS, MIN_GRACE_MS, UNREADABLE
 from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, App, Fire, Job
-from tickwheel.engine.timers import FIRES_A_TURN
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import Cause, State
 from tickwheel.schedule import Schedule
@@ -30,6 +30,7 @@ PAGES_TO_A_LATE_ONE = 8
 SCAN_AT_MS = 300
 """Into each second. Most due times are whole seconds, and a scan then would be in their way."""
 CATCH_UP_LIMIT = 100
+RUNS_A_STEP = 100
 FIRES_A_VISIT = 200
 """So that one job that is far behind does not make one endless transaction."""
 MAX_OPEN_RUNS = 600_000
@@ -153,7 +154,7 @@ class Planner:
         """Without those that were planned during the last commit, whose stored due times are out of date."""
         planned = {job_id for app in self.journal.dirty for job_id in app.changes.due}
         rows = await ledger.due_jobs(tx, app_ids, after=after, until=until, limit=limit + len(planned))
-        return [row for row in rows if row[0] not in planned][:limit]
+        return sorted((row for row in rows if row[0] not in planned), key=itemgetter(2))[:limit]
 
     def _newly_large(self, rows: Rows) -> list[int]:
         counts = Counter(row[1] for row in rows) if len(rows) == self._jobs_a_page else {}
@@ -164,7 +165,7 @@ class Planner:
         now, before = self.clock.now(), self.journal.new_runs()
         is_full = len(page) >= self._jobs_a_page
         visits: list[Visit] = []
-        for job, next_due in page:
+        async for job, next_due in paced(page):
             if job.app.closed:
                 continue
             due = job.app.changes.due.get(job.id, next_due)
@@ -173,9 +174,9 @@ class Planner:
             else:
                 further_ms = (job.id // JOBS_IN_STEP * 1000 - now) % STRETCH_MS if is_full and next_due > now else 0
                 visits += self._visit(job, due, now, now + LOOKAHEAD_MS + further_ms)
-        for _ in self._make_fires(visits, now):
-            await asyncio.sleep(0)
-        if page:
+        async for _ in paced(self._make_fires(visits, now)):
+            pass
+        if page and not any(job.app.closed for job, _ in page):  # whose jobs made no runs, which says nothing
             made = max(self.journal.new_runs() - before, len(page))
             self._jobs_a_page = max(PAGE * len(page) // made, 1)
 
@@ -200,7 +201,7 @@ class Planner:
         return []
 
     def _make_fires(self, visits: list[Visit], now: int) -> Iterator[None]:
-        """One fire of each job, then the next of each, pausing now and then.
+        """One fire of each job, then the next of each, in steps.
 
         So runs that are due together lie together, in memory and by id in the database.
         """
@@ -210,10 +211,11 @@ class Planner:
             for job, due, horizon in visits:
                 plan = job.plan
                 following = job.app.changes.due[job.id] = plan.following(due)
-                add_fire(Fire(job, due, plan.grace_for(due, following)), due, now)
+                add_fire(fire := Fire(job, due, plan.grace_for(due, following)), due, now)
                 if following is not None and following <= horizon:
                     going_on.append((job, following, horizon))
-                if (made := made + 1) % FIRES_A_TURN == 0:
+                if (made := made + (fire.open or 1)) >= RUNS_A_STEP:
+                    made = 0
                     yield
             if not (visits := going_on):
                 break

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
+from tickwheel.engine.pacing import paced
 from tickwheel.errors import Invalid
 from tickwheel.model.alerts import Audience, ChannelKind
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.jobs import alerts_of
-from tickwheel.service.pacing import paced
 from tickwheel.store import channels
 from tickwheel.store.channels import Channel
 from tickwheel.store.database import Tx

@@ -8,6 +8,7 @@ from itertools import compress
 from operator import attrgetter, ne
 from typing import Any
 
+from tickwheel.engine.pacing import paced, until_within
 from tickwheel.errors import Invalid
 from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.documents import MAX_APPS, Change
@@ -17,7 +18,6 @@ from tickwheel.service import alert_rules, graph
 from tickwheel.service.audit import Values, entry
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context, Request
-from tickwheel.service.pacing import paced, until_within
 from tickwheel.service.saving import Saving
 from tickwheel.store import bulk, cluster, definitions
 from tickwheel.store.channels import Channel

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from pydantic import TypeAdapter
 
+from tickwheel.engine.pacing import paced, uncollected
 from tickwheel.errors import Invalid
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import CALENDAR_SPEC
@@ -18,7 +19,6 @@ from tickwheel.service.callers import Caller, Right
 from tickwheel.service.channels import define_channel, read_url, shown
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.lookup import app_filter
-from tickwheel.service.pacing import paced, uncollected
 from tickwheel.store import channels, definitions
 from tickwheel.store.database import Tx, chunks
 from tickwheel.store.definitions import AppRow, JobRow

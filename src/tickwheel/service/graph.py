@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
+from tickwheel.engine.pacing import paced
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.model.documents import Step
 from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of
 from tickwheel.service.callers import Caller, Right
-from tickwheel.service.pacing import paced
 from tickwheel.store import definitions
 from tickwheel.store.database import Tx
 from tickwheel.store.definitions import JobRow

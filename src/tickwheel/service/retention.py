@@ -14,6 +14,7 @@ from time import perf_counter
 
 import msgspec
 
+from tickwheel.engine.pacing import rest_since, until_within
 from tickwheel.errors import TickwheelError
 from tickwheel.model.jobs import Source, load_spec
 from tickwheel.model.retention import DAY_MS, SETTLE_MS, Outcome, Rule, Rules, rules_of
@@ -23,7 +24,6 @@ from tickwheel.service import graph
 from tickwheel.service.callers import Caller
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.fires import IDEMPOTENCY_MS
-from tickwheel.service.pacing import rest_since, until_within
 from tickwheel.store import cluster, definitions, inbox, ledger, retention
 from tickwheel.store.database import Tx, chunks
 from tickwheel.store.definitions import JobRow

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING
 
+from tickwheel.engine.pacing import paced
 from tickwheel.model.jobs import load_spec
 from tickwheel.service import graph
 from tickwheel.service.context import Request
-from tickwheel.service.pacing import paced
 from tickwheel.store import alerts, bulk, census, cluster, definitions, people
 from tickwheel.store.bulk import Batch
 from tickwheel.store.database import Tx, chunks

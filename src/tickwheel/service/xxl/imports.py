@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from tickwheel.engine.pacing import paced
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.importers import xxl_history
 from tickwheel.importers.xxl_plan import Plan, PlannedApp, PlannedJob, make_plan
@@ -19,7 +20,6 @@ from tickwheel.service.callers import Caller
 from tickwheel.service.context import Request
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.lookup import find_app
-from tickwheel.service.pacing import paced
 from tickwheel.service.xxl.imported_users import ImportedUsers
 from tickwheel.store import cluster, definitions, imports
 from tickwheel.store.database import Tx

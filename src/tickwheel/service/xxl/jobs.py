@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 from pydantic import TypeAdapter
 
+from tickwheel.engine.pacing import paced
 from tickwheel.errors import Conflict, Invalid, NotFound
 from tickwheel.model import xxl_jobs
 from tickwheel.model.documents import Trigger, validate
@@ -17,7 +18,6 @@ from tickwheel.service.callers import Caller, Right
 from tickwheel.service.edits import Edit, Edits
 from tickwheel.service.fires import Fires
 from tickwheel.service.lookup import MAX_ID
-from tickwheel.service.pacing import paced
 from tickwheel.service.xxl.groups import find_group, group_filter
 from tickwheel.store import census, cluster, definitions, ledger, xxl_lists
 from tickwheel.store.database import Tx
