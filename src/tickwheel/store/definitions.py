@@ -16,6 +16,8 @@ from tickwheel.store.cluster import Leader
 from tickwheel.store.database import Tx, chunks
 
 _job = tables.jobs.c
+HAS_DUE_TIME = exists().where(tables.due.c.job_id == _job.id, _job.tombstone >= 0)
+"""The second test always holds. Without it MariaDB first copies all due times, which takes seconds for a million."""
 _token = tables.tokens.c
 
 FEW_JOBS = 2000
@@ -176,10 +178,9 @@ async def job_page(
         if state is JobState.HELD:
             app_ids = held if app_ids is None else held.intersection(app_ids)
         else:
-            has_due_time = exists().where(tables.due.c.job_id == _job.id)
             wanted += [(_job.app_id + 0).not_in(held), _job.timed == (state is not JobState.MANUAL)]
             if state is not JobState.MANUAL:
-                wanted.append(has_due_time if state is JobState.ACTIVE else ~has_due_time)
+                wanted.append(HAS_DUE_TIME if state is JobState.ACTIVE else ~HAS_DUE_TIME)
     if name is not None:
         wanted.append(_job.id.in_(await job_ids_named(tx, app_ids, name)))
     elif app_ids is not None:

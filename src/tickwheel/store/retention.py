@@ -30,13 +30,13 @@ from tickwheel.model.runs import OPEN, State, request_key
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.database import Tx, chunks
+from tickwheel.store.definitions import HAS_DUE_TIME
 from tickwheel.store.dialects import Rows
 
 _run = tables.runs.c
 _job = tables.jobs.c
 _has_keep = _job.spec.contains('"keep":{')
 _has_app = exists().where(tables.apps.c.id == _job.app_id)
-_has_due_time = exists().where(tables.due.c.job_id == _job.id)
 
 _STATES = {
     Outcome.SKIPPED: [State.SKIPPED],
@@ -204,7 +204,7 @@ async def job_stretch(tx: Tx, after: int, limit: int) -> int | None:
 async def spent_jobs(tx: Tx, which: ColumnElement[bool], *, deleted_before: int, retired_before: int) -> list[int]:
     """Deleted jobs that nothing is left of but their definitions."""
     waited = _job.updated_at < case((_job.retired & _has_app, retired_before), else_=deleted_before)
-    is_spent = (_job.tombstone != 0, waited, ~_has_due_time, ~exists().where(_run.job_id == _job.id))
+    is_spent = (_job.tombstone != 0, waited, ~HAS_DUE_TIME, ~exists().where(_run.job_id == _job.id))
     return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent))]
 
 
@@ -223,7 +223,7 @@ async def finished_jobs(tx: Tx, which: ColumnElement[bool], *, edited_before: in
         _job.paused_at.is_(None),
         _job.source.in_([Source.API, Source.CONSOLE]),
         _job.updated_at < edited_before,
-        ~_has_due_time,
+        ~HAS_DUE_TIME,
         ~exists().where(edge.child_id == _job.id),
         ~exists().where(edge.parent_app_id == _job.app_id, edge.parent_name == _job.name),
     )

@@ -29,13 +29,12 @@ async def jobs(
     if app_ids is not None:
         query = query.where(await definitions.in_apps(tx, app_ids))
     if started is not None:
-        has_time_left = (
-            exists().where(tables.due.c.job_id == _job.id)
-            | exists().where(_run.job_id == _job.id, _run.due_at > now)
-            | (_job.app_id + 0).in_(select(tables.apps.c.id).where(tables.apps.c.held_from <= now))
-        )
-        is_started = _job.paused_at.is_(None) & _job.timed & has_time_left
-        query = query.where(is_started if started else ~is_started)
+        may_fire = _job.paused_at.is_(None) & _job.timed
+        is_held = (_job.app_id + 0).in_(select(tables.apps.c.id).where(tables.apps.c.held_from <= now))
+        is_due = definitions.HAS_DUE_TIME.where(may_fire)
+        has_time_left = may_fire & (exists().where(_run.job_id == _job.id, _run.due_at > now) | is_held)
+        # Negated one by one, or PostgreSQL would look up each job's due time instead of joining them all.
+        query = query.where(is_due | has_time_left if started else ~is_due & ~has_time_left)
     return sorted(await tx.many(query.order_by(_job.id.desc()).limit(limit)), key=lambda row: -row[0])
 
 
