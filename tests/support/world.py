@@ -117,7 +117,8 @@ class World:
 
     def _activity(self):
         runs = [(run.id, run.phase) for app in self.engine.apps.values() for run in app.runs.values()]
-        return runs, [len(fake.got) for fake in (*self.natives, *self.xxls)]
+        watched = [app for app in self.engine.apps.values() if app.sending]  # one that starts mid-round needs another
+        return runs, watched, [len(fake.got) for fake in (*self.natives, *self.xxls)]
 
     def _is_quiet(self):
         engine = self.engine
