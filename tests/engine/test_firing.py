@@ -148,3 +148,20 @@ async def test_a_job_that_cannot_be_read_is_on_record_and_stops_no_other(sqlite_
     await world.go(10, step=10)
     assert [order.job for order in executor.got] == ["job"]
     assert await world.record("broken") == [(10, "missed", "misfire")]
+
+
+@pytest.mark.parametrize("leader_knows", [True, False])
+async def test_a_pause_just_after_the_clock_steps_forward_leaves_no_due_time_off_the_record(
+    sqlite_world, monkeypatch, leader_knows
+):
+    world = sqlite_world
+    await world.native()
+    await world.job(every=1)
+    await world.go(2.5)
+    if leader_knows:  # as soon as it asks the database
+        monkeypatch.setattr(world.clock, "sample", lambda *_: world.set_clock(10.5))
+    else:
+        monkeypatch.setattr(world.node.services.retention.context, "now", lambda: world.start_ms + 10_500)
+    await world.act("pause")
+    await world.jump(12)
+    assert sum(run["count"] for run in await world.runs()) == 10

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,12 @@ class Clock:
     def elapsed(self) -> int:
         """Milliseconds on a clock that never steps, for how long we wait for an executor."""
         return monotonic_ms()
+
+    async def consult(self, database_now: Callable[[], Awaitable[int]]) -> int:
+        asked = time.monotonic_ns()
+        database_ms = await database_now()
+        self.sample(database_ms, asked, time.monotonic_ns())
+        return database_ms
 
     def sample(self, database_ms: int, asked_ns: int, answered_ns: int) -> None:
         """The database read its clock somewhere between the two, which bounds the offset from both sides."""

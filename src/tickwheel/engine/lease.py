@@ -80,9 +80,7 @@ class Lease:
     async def beat(self) -> None:
         began = monotonic_ms()  # the lease is timed from before the request
         async with self.db.heartbeat() as tx:
-            asked = time.monotonic_ns()
-            now = await tx.now()
-            self.clock.sample(now, asked, time.monotonic_ns())
+            now = await self.clock.consult(tx.now)
             offset = time.time_ns() // 1_000_000 - self.clock.now()
             alive = await cluster.renew_node(tx, self.node_id, now=now, clock_offset_ms=offset, leaving=self.leaving)
             if not alive:

@@ -308,13 +308,13 @@ class Planner:
         return withdrawn
 
     def _stop(self, job: Job, next_due: int | None, now: int) -> None:
-        self._withdraw(job, now)
+        next_due = min(self._withdraw(job, now), default=next_due)
         job.app.route_memory.pop(job.id, None)
         for fire in list(job.ahead):
             if reason := job.stops(fire):
                 self.dispatcher.turns.end_unsent(fire, State.SKIPPED, reason)
         schedule, until = job.plan.schedule, job.stopped_at
-        if schedule and next_due is not None and next_due <= until:  # planning was behind when the job was stopped
+        if schedule and next_due is not None and next_due <= until:  # planning, or this node's clock, was behind
             last = (schedule.latest(next_due, until, 1) or [next_due])[0]
             self.dispatcher.turns.record_missed(job, next_due, last, 1 + schedule.count(next_due, last), now)
         self.journal.open(job.app).due[job.id] = None

@@ -139,6 +139,7 @@ class Edits:
         context = self.context
 
         async def prepare(tx: Tx) -> Saving:
+            await context.engine.clock.consult(tx.now)  # it may have stepped since the last heartbeat
             await compare(tx, edit := Edit(caller, context.now()))
             await _check_references(tx, edit)
             saving = Saving(edit)
