@@ -44,7 +44,7 @@ class Dialect(ABC):
     extra: ClassVar[str]
     embedded: ClassVar[bool] = False
     skips_groups: ClassVar[bool] = False
-    """Whether GROUP BY with MIN jumps through an index from group to group, instead of reading it all."""
+    """Whether GROUP BY with MAX jumps through an index from group to group, instead of reading it all."""
     now_ms: ClassVar[str]
     """The database's clock at this moment, not at the transaction's start."""
 
