@@ -27,7 +27,7 @@ from tickwheel.engine.journal import HOUR_MS
 from tickwheel.model.documents import validate_document
 from tickwheel.model.users import UserBody
 from tickwheel.store import cluster, tables
-from tickwheel.store.database import Database, chunks
+from tickwheel.store.sql.database import Database, chunks
 
 APPS = 100
 PROBES = 100

@@ -7,7 +7,7 @@ from sqlalchemy import Insert, Subquery, case, insert, select, update
 from bench.interfaces.files import idle_job
 from bench.interfaces.rig import Rig, numbers, stored_runs
 from tickwheel.model.users import UserBody
-from tickwheel.service.access import digest
+from tickwheel.service.people.access import digest
 from tickwheel.store import cluster, tables
 
 LIVELY_APPS = 50

@@ -33,7 +33,7 @@ from bench.meter import Meter, sleep_until
 from tests.support.databases import sql
 from tests.support.waiting import wait_for
 from tickwheel.store import tables
-from tickwheel.store.dialects import DIALECTS
+from tickwheel.store.sql.dialects import DIALECTS
 
 BUSY = Jobs("busy", 100)
 WATCH_SECONDS = 4

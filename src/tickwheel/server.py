@@ -19,10 +19,10 @@ from tickwheel import wire
 from tickwheel.engine import garbage
 from tickwheel.engine.clock import Clock
 from tickwheel.engine.core import Engine
-from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Invalid
 from tickwheel.links.core import Links
 from tickwheel.logs import LogFormat, log_to_stderr
+from tickwheel.loops.tasks import Tasks
 from tickwheel.model.apps import Address
 from tickwheel.model.documents import validate
 from tickwheel.model.fields import Label, Token
@@ -30,9 +30,10 @@ from tickwheel.model.users import Password
 from tickwheel.schedule import load_zone
 from tickwheel.service.context import Context
 from tickwheel.service.core import Services
-from tickwheel.service.users import Users
-from tickwheel.store import backups, cluster, schema
-from tickwheel.store.database import Database
+from tickwheel.service.people.users import Users
+from tickwheel.store import cluster, schema
+from tickwheel.store.sql.database import Database
+from tickwheel.store.upkeep import backups
 from tickwheel.web.app import create_app
 from tickwheel.web.edges import LimitHeads
 

@@ -1,6 +1,6 @@
 """Filters and cursors."""
 
-from tickwheel.store import census
+from tickwheel.store.definitions import census
 
 
 async def everything(world, path, **filters):

@@ -4,10 +4,11 @@ import pytest
 from sqlalchemy import func, select
 
 from tests.api.test_why import instant, why
-from tickwheel.service import retention
-from tickwheel.store import cluster, inbox, tables
-from tickwheel.store.ledger import RunRow
-from tickwheel.store.retention import remove_runs
+from tickwheel.service.upkeep import retention
+from tickwheel.store import cluster, tables
+from tickwheel.store.runs import inbox
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.upkeep.retention import remove_runs
 
 DAY = 86_400
 

@@ -7,7 +7,7 @@ from tests.support.world import ADMIN_PASSWORD
 from tickwheel.errors import Forbidden, Throttled, Unauthorized
 from tickwheel.model.users import PasswordChange, TokenRequest
 from tickwheel.service.context import Context
-from tickwheel.service.users import ATTEMPTS_A_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS, Users
+from tickwheel.service.people.users import ATTEMPTS_A_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS, Users
 
 PASSWORD = "correct horse"
 SCRIPT = {"language": "shell", "source": "echo hello"}

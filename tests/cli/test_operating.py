@@ -17,7 +17,7 @@ from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 from tickwheel.logs import JsonFormatter
 from tickwheel.model.documents import DOCUMENT
-from tickwheel.service.users import _matches
+from tickwheel.service.people.users import _matches
 from tickwheel.testing import call
 
 BOOKS = """\

@@ -16,8 +16,8 @@ from tickwheel.model.alerts import IncidentCause, JobAlerts, Resolution
 from tickwheel.model.jobs import JobSpec, JobState, Route, Source, When
 from tickwheel.model.runs import Cause, Reason, State
 from tickwheel.service.callers import Caller
-from tickwheel.service.forecast import Forecast
-from tickwheel.service.overview import Overview
+from tickwheel.service.overview.forecast import Forecast
+from tickwheel.service.overview.summary import Overview
 from tickwheel.web.console import job_fields, words
 from tickwheel.web.console.display import Display
 from tickwheel.web.console.languages import CATALOGS

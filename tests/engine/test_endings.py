@@ -9,7 +9,7 @@ from tickwheel.model.runs import Reason
 from tickwheel.model.users import Role
 from tickwheel.service.callers import RIGHTS, Caller
 from tickwheel.service.context import Context
-from tickwheel.service.fires import Fires
+from tickwheel.service.runs.fires import Fires
 
 
 async def test_retries_are_new_runs_of_the_same_due_time_with_growing_delays(world):

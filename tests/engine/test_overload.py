@@ -12,7 +12,8 @@ from tests.support.waiting import until
 from tests.support.world import DrivenClock
 from tickwheel.engine import garbage, journal, lanes, planner, watchdog
 from tickwheel.errors import Unavailable
-from tickwheel.store import cluster, ledger
+from tickwheel.store import cluster
+from tickwheel.store.runs import ledger
 
 EVERY_SECOND = {"app": "shop", "every": 1, "handler": "work"}
 

@@ -4,7 +4,8 @@ import pytest
 
 from tests.support.waiting import until
 from tickwheel.errors import Unavailable
-from tickwheel.store import cluster, ledger
+from tickwheel.store import cluster
+from tickwheel.store.runs import ledger
 
 
 async def restart(world, at, *executors):

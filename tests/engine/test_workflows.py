@@ -5,7 +5,7 @@ from pydantic import TypeAdapter
 
 from tests.support.waiting import until
 from tickwheel.model.documents import Step
-from tickwheel.store import history
+from tickwheel.store.runs import history
 
 
 async def define(world, **jobs):

@@ -3,7 +3,8 @@
 from sqlalchemy import func, select
 
 from tickwheel.service.xxl.executors import REFUSALS_A_PERIOD, WRONG_TOKEN
-from tickwheel.store import refusals, tables
+from tickwheel.store import tables
+from tickwheel.store.xxl import refusals
 
 
 async def refused(world):

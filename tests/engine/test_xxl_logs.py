@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from tests.support.waiting import until
-from tickwheel.service.xxl import logs as xxl_logs
-from tickwheel.store import history
+from tickwheel.service.runs import xxl_logs
+from tickwheel.store.runs import history
 
 
 async def running(world, lines):

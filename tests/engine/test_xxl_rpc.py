@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tickwheel.links.hessian import Array, Instance, Long, decode, encode
-from tickwheel.service.xxl.logs import READ_BYTES
+from tickwheel.service.runs.xxl_logs import READ_BYTES
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def send_without_raising_the_mark():
 
 
 def acknowledge_before_committing():
-    from tickwheel.service.fires import Fires
+    from tickwheel.service.runs.fires import Fires
     from tickwheel.service.xxl.executors import XxlExecutors
 
     pending = set()

@@ -13,7 +13,7 @@ import psutil
 from tests.importers.old_admin import OldDatabase, job_row
 from tests.support.databases import Mysql
 from tests.support.server import ServerProcess
-from tickwheel.store.database import chunks
+from tickwheel.store.sql.database import chunks
 
 JOBS = 10_000
 APPS = 20

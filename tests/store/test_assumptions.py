@@ -10,7 +10,7 @@ from tests.support.certificates import make_certificate
 from tests.support.databases import Mysql, Postgres, sql, unprivileged
 from tickwheel.errors import Conflict, Unavailable
 from tickwheel.store import schema, tables
-from tickwheel.store.database import Database, chunks
+from tickwheel.store.sql.database import Database, chunks
 
 
 async def ask(url, query):

@@ -8,10 +8,13 @@ import pytest
 from tickwheel.model.jobs import JobState
 from tickwheel.model.runs import State
 from tickwheel.schedule.shapes import NEVER
-from tickwheel.store import definitions, history, schema, tables, xxl_lists
-from tickwheel.store.database import Database
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.ledger import RunRow
+from tickwheel.store import schema, tables
+from tickwheel.store.definitions.apps import AppRow, save_apps
+from tickwheel.store.definitions.jobs import JobRow, job_page
+from tickwheel.store.runs import history
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.sql.database import Database
+from tickwheel.store.xxl import lists
 
 APPS = 6
 PAGE = 17
@@ -40,7 +43,7 @@ async def stored(db_url, monkeypatch):
     db = Database(db_url)
     await schema.prepare(db, migrate=True)
     async with db.write() as tx:
-        await definitions.save_apps(tx, new=[AppRow(n, f"a{n}", "{}", None) for n in range(1, APPS + 1)], changed=[])
+        await save_apps(tx, new=[AppRow(n, f"a{n}", "{}", None) for n in range(1, APPS + 1)], changed=[])
         await tx.insert(tables.jobs, JobRow._fields[:-1], [job[:-1] for job in jobs])
         await tx.insert(tables.runs, RunRow._fields, runs)
     async with db.read(120) as tx:
@@ -71,17 +74,17 @@ async def test_the_pages_of_jobs_hold_each_run_once_and_in_order(stored):
 
 @pytest.mark.parametrize(("some", "named"), [(900, 30_000), (2, 30_000), (1, 3)])
 async def test_the_pages_of_xxl_jobs_log_hold_each_run_once_and_in_order(stored, monkeypatch, some, named):
-    monkeypatch.setattr(xxl_lists, "MOST_COUNTED", 20)
-    monkeypatch.setattr(xxl_lists, "SOME_JOBS", some)
-    monkeypatch.setattr(xxl_lists, "MOST_JOBS_NAMED", named)
+    monkeypatch.setattr(lists, "MOST_COUNTED", 20)
+    monkeypatch.setattr(lists, "SOME_JOBS", some)
+    monkeypatch.setattr(lists, "MOST_JOBS_NAMED", named)
     tx, runs = stored
     for app_ids, job_id, since, states in product((None, [2, 3]), (0, 1, 3), (0, 2), FILTERS[:4]):
-        which = xxl_lists.RunFilter(app_ids=app_ids, job_id=job_id, since=since, until=10, states=states)
+        which = lists.RunFilter(app_ids=app_ids, job_id=job_id, since=since, until=10, states=states)
         found = [r for r in runs if since <= r.due_at <= 10 and r.state in (states or set(State))]
         found = [r for r in found if (app_ids is None or r.app_id in app_ids) and job_id in (0, r.job_id)]
         ids = [r.id for r in sorted(found, key=lambda r: (r.due_at if job_id or since else 0, r.id), reverse=True)]
         for start, size in ((0, 2), *((start, PAGE) for start in range(0, len(ids) + 1, PAGE))):
-            page, total = await xxl_lists.run_page(tx, which, offset=start, limit=size)
+            page, total = await lists.run_page(tx, which, offset=start, limit=size)
             assert page == ids[start : start + size], (which, start)
             assert min(len(ids), start + size + (2 if states else 20)) <= total <= len(ids), (which, start)
 
@@ -89,11 +92,11 @@ async def test_the_pages_of_xxl_jobs_log_hold_each_run_once_and_in_order(stored,
 @pytest.mark.parametrize("few", [1, 100])
 async def test_jobs_are_filtered_alike_whether_they_are_few_or_many(stored, monkeypatch, few):
     tx, _ = stored
-    monkeypatch.setattr(definitions, "JOBS_WORTH_A_SORT", few - 1)
+    monkeypatch.setattr("tickwheel.store.definitions.jobs.JOBS_WORTH_A_SORT", few - 1)
 
     async def ids(app_ids=None, name=None, state=None, after_id=0, now=0):
         filters = {"app_ids": app_ids, "name": name, "state": state, "search": None}
-        return [job.id for job in await definitions.job_page(tx, **filters, now=now, after_id=after_id, limit=3)]
+        return [job.id for job in await job_page(tx, **filters, now=now, after_id=after_id, limit=3)]
 
     assert await ids([2, 3]) == [1, 2, 8]
     assert await ids([2, 3], after_id=8) == [9, 15]

@@ -5,9 +5,12 @@ from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
-from tickwheel.store import census, dialects, ledger, schema, tables
-from tickwheel.store.database import Database, Rejected
-from tickwheel.store.ledger import RunRow, Writes
+from tickwheel.store import schema, tables
+from tickwheel.store.definitions import census
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.ledger import RunRow, Writes
+from tickwheel.store.sql import dialects
+from tickwheel.store.sql.database import Database, Rejected
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.support.world import ADMIN_PASSWORD, START
-from tickwheel.store import definitions
+from tickwheel.store.definitions.jobs import jobs_by_id
 
 JOB = {
     "jobGroup": 1,
@@ -112,7 +112,7 @@ async def test_one_off_jobs_share_a_description_and_remove_themselves(world):
     await world.jump(40 * 86_400)
     await world.node.services.retention.pass_once()
     async with world.engine.db.read() as tx:
-        assert await definitions.jobs_by_id(tx, ids) == []
+        assert await jobs_by_id(tx, ids) == []
 
 
 async def test_a_fixed_rate_waits_a_whole_period_from_its_start(sqlite_world):

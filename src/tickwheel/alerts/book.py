@@ -10,10 +10,12 @@ import msgspec
 from tickwheel.alerts.routing import routes
 from tickwheel.model.alerts import ChannelKind, EventKind, IncidentCause, IncidentState, Resolution
 from tickwheel.model.values import from_ms
-from tickwheel.store import alerts, channels, definitions
-from tickwheel.store.alerts import Incident, SilenceRow
-from tickwheel.store.channels import Destination
-from tickwheel.store.database import Database, Tx, chunks
+from tickwheel.store.alerts import channels
+from tickwheel.store.alerts import incidents as alerts
+from tickwheel.store.alerts.channels import Destination
+from tickwheel.store.alerts.incidents import Incident, SilenceRow
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.sql.database import Database, Tx, chunks
 
 FAILING = "failing"
 """The topic of a job's bad endings of every kind. Other topics are named for their cause, but for a calendar's."""
@@ -34,7 +36,7 @@ def silenced_until(incident: Incident, silences: Iterable[SilenceRow]) -> int | 
 
 async def describer(tx: Tx, incidents: Collection[Incident], now: int) -> Callable[[Incident], dict[str, Any]]:
     """Gives any of these incidents as the fields of an `IncidentInfo`."""
-    apps = {app.id: app.name for app in await definitions.apps(tx, {each.app_id for each in incidents})}
+    apps = {app.id: app.name for app in await read_apps(tx, {each.app_id for each in incidents})}
     jobs = await alerts.job_names(tx, {each.job_id for each in incidents})
     silences = await alerts.silences(tx, now)
     return lambda incident: {

@@ -8,9 +8,9 @@ import logging
 
 from tickwheel.alerts.delivery import Courier
 from tickwheel.alerts.watcher import Watcher
-from tickwheel.engine.clock import Alarm, monotonic_ms
 from tickwheel.engine.core import Engine
 from tickwheel.errors import Unavailable
+from tickwheel.loops.alarms import Alarm, monotonic_ms
 from tickwheel.store import cluster
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,15 @@ from collections.abc import Callable
 import msgspec
 
 from tickwheel.alerts import senders, wording
-from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Unavailable
+from tickwheel.loops.tasks import Tasks
 from tickwheel.model.alerts import EVENTS, ChannelKind, EventKind
 from tickwheel.model.values import from_ms
 from tickwheel.schedule import load_zone
-from tickwheel.store import alerts, channels, cluster
-from tickwheel.store.channels import Channel, Destination
-from tickwheel.store.database import Database
+from tickwheel.store import cluster
+from tickwheel.store.alerts import channels, incidents
+from tickwheel.store.alerts.channels import Channel, Destination
+from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Courier:
 
     async def _deliver(self, destination: Destination) -> bool:
         async with self.db.write() as tx:
-            await alerts.lock(tx)
+            await incidents.lock(tx)
             channel = (await channels.by_name(tx)).get(destination.channel)
             is_webhook = channel is not None and channel.kind == ChannelKind.WEBHOOK
             limit = LETTERS_A_POST if is_webhook else LETTERS_A_MESSAGE
@@ -78,7 +79,7 @@ class Courier:
         if error is None and not is_webhook:
             self._quiet_until[destination] = now + PACE_MS
         async with self.db.write() as tx:
-            await alerts.lock(tx)
+            await incidents.lock(tx)
             await channels.note_try(tx, channel.name, now, error)
             if error is None:
                 await channels.discard(tx, ids)

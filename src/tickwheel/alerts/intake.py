@@ -3,8 +3,8 @@
 from tickwheel.alerts.book import CALENDAR, FAILING, Book
 from tickwheel.model.alerts import IncidentCause
 from tickwheel.model.runs import Reason, State
-from tickwheel.store import alerts
-from tickwheel.store.alerts import Failure, Incident
+from tickwheel.store.alerts import incidents
+from tickwheel.store.alerts.incidents import Failure, Incident
 
 OUTAGE_JOBS = 5
 """When the scheduler was too late for so many jobs at once, that is their apps' incident and not each job's."""
@@ -15,12 +15,14 @@ _EXECUTOR_AWAY = (Reason.NO_EXECUTOR, Reason.EXECUTOR_GONE)
 
 
 async def take_up(book: Book, failures: list[Failure]) -> None:
-    taken = await alerts.take_failures(book.tx, [failure.id for failure in failures])
+    taken = await incidents.take_failures(book.tx, [failure.id for failure in failures])
     failures = [failure for failure in failures if failure.id in taken and _matters(failure)]
     job_ids = {failure.job_id for failure in failures}
-    current = {(each.app_id, each.job_id, each.topic): each for each in await alerts.open_of(book.tx, job_ids | {0})}
+    current = {(each.app_id, each.job_id, each.topic): each for each in await incidents.open_of(book.tx, job_ids | {0})}
     not_failing = job_ids - {job_id for _, job_id, topic in current if topic == FAILING}
-    flapping = await alerts.recovered_since(book.tx, not_failing, FAILING, book.now - STEADY_MS) if not_failing else ()
+    flapping = (
+        await incidents.recovered_since(book.tx, not_failing, FAILING, book.now - STEADY_MS) if not_failing else ()
+    )
     is_outage = len({failure.job_id for failure in failures if failure.reason == Reason.MISFIRE}) >= OUTAGE_JOBS
 
     for failure in failures:

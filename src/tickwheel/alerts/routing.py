@@ -7,9 +7,10 @@ from tickwheel.model.alerts import REMIND_EVERY, Audience, ChannelKind
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.values import MILLISECOND
-from tickwheel.store import alerts, channels, definitions
-from tickwheel.store.channels import Channel, Destination
-from tickwheel.store.database import Tx
+from tickwheel.store.alerts import channels, incidents
+from tickwheel.store.alerts.channels import Channel, Destination
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.sql.database import Tx
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,9 @@ async def routes(tx: Tx, subjects: Iterable[tuple[int, int]]) -> dict[tuple[int,
     if not subjects:
         return {}
     known = await channels.by_name(tx)
-    apps = await definitions.apps(tx, {app_id for app_id, _ in subjects})
+    apps = await read_apps(tx, {app_id for app_id, _ in subjects})
     of_app = {app.id: APP_SPEC.validate_json(app.spec).alerts for app in apps}
-    specs = await alerts.specs_with_alerts(tx, {job_id for _, job_id in subjects})
+    specs = await incidents.specs_with_alerts(tx, {job_id for _, job_id in subjects})
     of_job = {job_id: load_spec(text).alerts for job_id, text in specs.items()}
     rules = {(app_id, job_id): (of_job.get(job_id), of_app.get(app_id)) for app_id, job_id in subjects}
     found = {pair: route_of([rule for rule in pair if rule], known) for pair in set(rules.values())}

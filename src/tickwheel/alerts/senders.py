@@ -19,7 +19,7 @@ from yarl import URL
 
 from tickwheel.errors import Invalid, Unavailable
 from tickwheel.model.alerts import ChannelKind, EventKind
-from tickwheel.store.channels import Channel
+from tickwheel.store.alerts.channels import Channel
 
 if TYPE_CHECKING:
     from apprise import NotifyBase

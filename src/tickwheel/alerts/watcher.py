@@ -16,11 +16,15 @@ from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import MILLISECOND, format_duration, from_ms
-from tickwheel.store import alerts, cluster, definitions, ledger
-from tickwheel.store.alerts import Incident, Standing
-from tickwheel.store.database import Database, Tx, chunks
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.ledger import Profile
+from tickwheel.store import cluster
+from tickwheel.store.alerts import incidents
+from tickwheel.store.alerts.incidents import Incident, Standing
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.calendars import read_calendars
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.ledger import Profile
+from tickwheel.store.sql.database import Database, Tx, chunks
 
 BATCH = 1000
 PAGES_A_CHECK = 5
@@ -57,7 +61,7 @@ class Watcher:
     async def take_failures(self) -> bool:
         """Returns whether more are waiting."""
         async with self.db.read() as tx:
-            failures = await alerts.failures(tx, BATCH)
+            failures = await incidents.failures(tx, BATCH)
         if failures:
             async with self._book() as book:
                 await take_up(book, failures)
@@ -66,7 +70,7 @@ class Watcher:
     async def check(self) -> bool:
         """Returns whether more is waiting."""
         async with self.db.read() as tx:
-            apps = {app.id: app for app in await definitions.apps(tx)}
+            apps = {app.id: app for app in await read_apps(tx)}
         await self._check_executors(apps)
         await self._check_calendars()
         await self._check_long_runs()
@@ -79,13 +83,13 @@ class Watcher:
     async def _follow(self, opening: Mapping[Key, dict[str, Any]], closing: Mapping[int, Resolution]) -> None:
         for keys in chunks(opening, BATCH):
             async with self._book() as book:
-                there = {_key(each) for each in await alerts.open_of(book.tx, {key[1] for key in keys})}
+                there = {_key(each) for each in await incidents.open_of(book.tx, {key[1] for key in keys})}
                 for key in keys:
                     if key not in there:
                         book.open(*key, **opening[key])
         for ids in chunks(closing, BATCH):
             async with self._book() as book:
-                for incident in await alerts.by_id(book.tx, ids):
+                for incident in await incidents.by_id(book.tx, ids):
                     if not incident.closed_at:
                         book.close(incident, closing[incident.id])
 
@@ -96,8 +100,8 @@ class Watcher:
             unserved = (
                 app.id for app in apps.values() if app.id not in served and app.fires_from <= now < app.held_from
             )
-            missing = await alerts.apps_in_use(tx, unserved)
-            current = {each.app_id: each for each in await alerts.open_of(tx, [0]) if each.topic == cause}
+            missing = await incidents.apps_in_use(tx, unserved)
+            current = {each.app_id: each for each in await incidents.open_of(tx, [0]) if each.topic == cause}
         self._missing_since = {app_id: self._missing_since.get(app_id, now) for app_id in missing}
         self._missing_at = {app_id: at for app_id, at in self._missing_at.items() if now - at < RESTART_MS}
         self._missing_at |= dict.fromkeys(missing, now)
@@ -120,9 +124,9 @@ class Watcher:
             seen = await cluster.counter(tx, cluster.DEFINITIONS), now // HOUR_MS
             if seen == self._calendars_seen:
                 return
-            specs = await definitions.calendars(tx)
-            used = {name: specs[name] for name in await alerts.calendars_in_use(tx) if name in specs}
-            current = {each.topic: each for each in await alerts.open_of(tx, [0]) if not each.app_id}
+            specs = await read_calendars(tx)
+            used = {name: specs[name] for name in await incidents.calendars_in_use(tx) if name in specs}
+            current = {each.topic: each for each in await incidents.open_of(tx, [0]) if not each.app_id}
         year = from_ms(now).year
         ahead = from_ms(now + CALENDAR_NOTICE_MS).year - year
         unknown = await asyncio.to_thread(  # the first look loads a country's holidays, which is slow
@@ -146,8 +150,8 @@ class Watcher:
     async def _check_long_runs(self) -> None:
         cause = IncidentCause.RUNNING_TOO_LONG
         async with self.db.read() as tx:
-            long = await alerts.overrunning(tx, self.now())
-            current = await alerts.open_about(tx, cause)
+            long = await incidents.overrunning(tx, self.now())
+            current = await incidents.open_about(tx, cause)
         opening: dict[Key, dict[str, Any]] = {
             (app_id, job_id, cause): {"cause": cause, "run_id": run_id, "message": _limit_text(limit_ms)}
             for job_id, (app_id, run_id, limit_ms) in long.items()
@@ -158,9 +162,9 @@ class Watcher:
     async def _check_watches(self, apps: dict[int, AppRow]) -> bool:
         now, cause = self.now(), IncidentCause.NO_SUCCESS
         async with self.db.read() as tx:
-            watched = await alerts.watches_to_check(tx, now, BATCH // 4)
-            jobs = await definitions.jobs_by_id(tx, watched)
-            known = {each.job_id for each in await alerts.open_of(tx, watched) if each.topic in (FAILING, cause)}
+            watched = await incidents.watches_to_check(tx, now, BATCH // 4)
+            jobs = await jobs_by_id(tx, watched)
+            known = {each.job_id for each in await incidents.open_of(tx, watched) if each.topic in (FAILING, cause)}
         if not watched:
             return False
         opening: dict[Key, dict[str, Any]] = {}
@@ -177,7 +181,7 @@ class Watcher:
             rows.append((job.id, since, next_look))
         await self._follow(opening, {})
         async with self.db.write() as tx:
-            await alerts.save_watches(tx, rows)
+            await incidents.save_watches(tx, rows)
         return len(watched) == BATCH // 4
 
     def _deadline(self, job: JobRow, app: AppRow | None, since: int) -> tuple[int, int]:
@@ -195,14 +199,14 @@ class Watcher:
     async def _review_page(self) -> bool:
         """Go through the open incidents in turn. Returns whether the round goes on."""
         async with self.db.read() as tx:
-            page = await alerts.open_page(tx, self._after_id, BATCH)
+            page = await incidents.open_page(tx, self._after_id, BATCH)
             verdicts = await self._verdicts(tx, page) if page else {}
         self._after_id = page[-1].id if len(page) == BATCH else 0
         if verdicts:
             counts = {incident.id: incident.run_count for incident in page}
             async with self._book() as book:
                 outages = await _without_executors(book.tx)
-                for incident in await alerts.by_id(book.tx, verdicts):
+                for incident in await incidents.by_id(book.tx, verdicts):
                     if incident.closed_at or incident.run_count != counts[incident.id]:
                         continue  # it failed again in between
                     if resolution := verdicts[incident.id]:
@@ -218,7 +222,7 @@ class Watcher:
         """How incidents close, or None for a tentative one whose wait is over."""
         now, outages = self.now(), await _without_executors(tx)
         reviewed = [each.id for each in page if each.topic in (FAILING, IncidentCause.NO_SUCCESS)]
-        standings = {each.incident_id: each for each in await alerts.standings(tx, reviewed)}
+        standings = {each.incident_id: each for each in await incidents.standings(tx, reviewed)}
         verdicts: dict[int, Resolution | None] = {}
         for incident in page:
             if incident.topic == IncidentCause.MISSED and now - incident.last_at >= STEADY_MS:
@@ -235,13 +239,13 @@ class Watcher:
 
     async def _remind_and_clear(self) -> bool:
         async with self.db.read() as tx:
-            due = await alerts.to_notify(tx, self.now(), 1)
-            old = await alerts.closed_before(tx, self.now() - KEEP_CLOSED_MS, BATCH)
+            due = await incidents.to_notify(tx, self.now(), 1)
+            old = await incidents.closed_before(tx, self.now() - KEEP_CLOSED_MS, BATCH)
         if due or old:
             async with self._book() as book:
-                for incident in (due := await alerts.to_notify(book.tx, book.now, BATCH)):
+                for incident in (due := await incidents.to_notify(book.tx, book.now, BATCH)):
                     book.touch(incident)
-                await alerts.save(book.tx, new=[], changed=[], dropped=old)
+                await incidents.save(book.tx, new=[], changed=[], dropped=old)
         return BATCH in (len(due), len(old))
 
 
@@ -259,7 +263,7 @@ def _takes_runs(profile: Profile) -> bool:
 
 
 async def _without_executors(tx: Tx) -> dict[int, Incident]:
-    return {each.app_id: each for each in await alerts.open_of(tx, [0]) if each.topic == IncidentCause.NO_EXECUTOR}
+    return {each.app_id: each for each in await incidents.open_of(tx, [0]) if each.topic == IncidentCause.NO_EXECUTOR}
 
 
 def _resolution(incident: Incident, job: Standing, now: int) -> Resolution | None:

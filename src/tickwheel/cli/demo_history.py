@@ -10,10 +10,11 @@ from tickwheel.engine.journal import HOUR_MS
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.runs import SCHEDULED_ROOT, Cause, Reason, State
 from tickwheel.model.timing import timing_of
-from tickwheel.store import cluster, definitions, schema, tables
-from tickwheel.store.database import Database
-from tickwheel.store.definitions import JobRow
-from tickwheel.store.ledger import RunRow
+from tickwheel.store import cluster, schema, tables
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.definitions.jobs import JobRow, jobs_of
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.sql.database import Database
 
 MOST_RUNS = 20_000
 _FOLLOWING = ("clean-orders", "clean-customers", "publish")
@@ -35,9 +36,7 @@ async def make_up(db_url: str, zone: str) -> None:
     async with AsyncExitStack() as stack:
         stack.push_async_callback((db := Database(db_url)).close)
         async with db.read() as tx:
-            jobs = {
-                job.name: job for app in await definitions.apps(tx) for job in await definitions.jobs_of(tx, app.id)
-            }
+            jobs = {job.name: job for app in await read_apps(tx) for job in await jobs_of(tx, app.id)}
         fires = sorted(_fires(jobs, zone), key=lambda fire: fire[0])
         chance = random.Random(1)
         runs = [_run(number, job, due, chance) for number, (due, job) in enumerate(fires, 1)]

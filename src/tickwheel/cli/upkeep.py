@@ -12,7 +12,7 @@ from tickwheel.cli.server import DEFAULT_DB, Database, db_commands
 
 if TYPE_CHECKING:
     from tickwheel.model.findings import Finding
-    from tickwheel.store import database
+    from tickwheel.store.sql import database
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 def _with_databases(work: Callable[..., Awaitable[T]], *urls: str) -> T:
     import asyncio
 
-    from tickwheel.store import database
+    from tickwheel.store.sql import database
 
     async def run() -> T:
         databases = [database.Database(url) for url in urls]
@@ -55,8 +55,8 @@ def doctor(
 
 
 async def _examine(db: "database.Database") -> "list[Finding]":
-    from tickwheel.service.doctor import examine
-    from tickwheel.store.backups import open_existing
+    from tickwheel.service.upkeep.doctor import examine
+    from tickwheel.store.upkeep.backups import open_existing
 
     await open_existing(db)
     return await examine(db)
@@ -65,7 +65,8 @@ async def _examine(db: "database.Database") -> "list[Finding]":
 @db_commands.command()
 def backup(file: Path, db: Database = DEFAULT_DB) -> None:
     """Copy a SQLite database to a new file. The server may go on running."""
-    from tickwheel.store import backups, database
+    from tickwheel.store.sql import database
+    from tickwheel.store.upkeep import backups
 
     backups.back_up(database.Database(db), file)
     say(f"Backed up to {file}.")
@@ -74,7 +75,8 @@ def backup(file: Path, db: Database = DEFAULT_DB) -> None:
 @db_commands.command()
 def restore(file: Path, db: Database = DEFAULT_DB) -> None:
     """Make a SQLite database from a backup. Stop the server and move the old database away first."""
-    from tickwheel.store import backups, database
+    from tickwheel.store.sql import database
+    from tickwheel.store.upkeep import backups
 
     backups.restore(database.Database(db), file)
     say(f"Restored from {file}. New ids will start well past those that were used since.")
@@ -83,7 +85,7 @@ def restore(file: Path, db: Database = DEFAULT_DB) -> None:
 @db_commands.command()
 def restored(db: Database = DEFAULT_DB) -> None:
     """Run this after a restore by other tools, so that new ids start well past those used since the backup."""
-    from tickwheel.store import backups
+    from tickwheel.store.upkeep import backups
 
     _with_databases(backups.mark_restored, db)
     say("The counters have been moved on. Start the nodes.")
@@ -95,7 +97,7 @@ def copy(
     db: Database = DEFAULT_DB,
 ) -> None:
     """Copy a stopped cluster, with its history and ids, to another database, such as from SQLite to PostgreSQL."""
-    from tickwheel.store import backups
+    from tickwheel.store.upkeep import backups
 
     counts = _with_databases(backups.copy, db, to)
     say(f"Copied {counts['tw_jobs']} jobs and {counts['tw_runs']} runs. Start the nodes on the new database only.")

@@ -1,18 +1,14 @@
 """The database's time, sampled and carried forward on the monotonic clock."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+
+from tickwheel.loops.alarms import monotonic_ms
 
 log = logging.getLogger(__name__)
 
 STEP_MS = 1000
-
-
-def monotonic_ms() -> int:
-    return time.monotonic_ns() // 1_000_000
 
 
 class Clock:
@@ -47,36 +43,3 @@ class Clock:
                 log.warning("clock_stepped_back by_ms=%d: jobs wait for their stored due times", -step_ms)
             elif step_ms > STEP_MS:
                 log.warning("clock_stepped_forward by_ms=%d: what it passed over is treated as an outage", step_ms)
-
-
-class Alarm:
-    """What a loop sleeps on between passes. A ring while nobody sleeps is kept for the next sleep."""
-
-    def __init__(self) -> None:
-        self._rung = asyncio.Event()
-
-    def ring(self) -> None:
-        self._rung.set()
-
-    async def sleep(self, ms: float) -> None:
-        if not self._rung.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(ms, 0) / 1000):
-                    await self._rung.wait()
-        self._rung.clear()
-
-
-class Signal:
-    """Wakes all who are waiting at that moment."""
-
-    def __init__(self) -> None:
-        self._next = asyncio.Event()
-
-    def ring(self) -> None:
-        self._next.set()
-        self._next = asyncio.Event()
-
-    async def wait(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._next.wait()

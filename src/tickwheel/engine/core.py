@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from tickwheel.engine import recovery
-from tickwheel.engine.clock import Clock, Signal
+from tickwheel.engine.clock import Clock
 from tickwheel.engine.dispatcher import Dispatcher
 from tickwheel.engine.journal import Journal
 from tickwheel.engine.lanes import Lanes
@@ -20,11 +20,12 @@ from tickwheel.engine.planner import Planner
 from tickwheel.engine.recorder import Recorder
 from tickwheel.engine.state import App, Channel, Outcome, Peer
 from tickwheel.engine.stats import Stats
-from tickwheel.engine.tasks import Tasks
 from tickwheel.engine.watchdog import Watchdog
 from tickwheel.errors import Unavailable
+from tickwheel.loops.alarms import Signal
+from tickwheel.loops.tasks import Tasks
 from tickwheel.store import cluster
-from tickwheel.store.database import Database
+from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
 

@@ -24,9 +24,9 @@ from tickwheel.engine.state import (
     Run,
 )
 from tickwheel.engine.stats import Stats
-from tickwheel.engine.tasks import Tasks
 from tickwheel.engine.timers import Timers
 from tickwheel.engine.turns import Turns
+from tickwheel.loops.tasks import Tasks
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import RETRIED, Cause, Reason, State
 from tickwheel.model.values import MILLISECOND

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from tickwheel.engine.clock import Alarm, monotonic_ms
 from tickwheel.engine.state import DROPPED, App, Changes, Run
+from tickwheel.loops.alarms import Alarm, monotonic_ms
 from tickwheel.model.runs import State
-from tickwheel.store.ledger import Writes
+from tickwheel.store.runs.ledger import Writes
 
 HOUR_MS = 3_600_000
 LATE_MS = 1000

@@ -1,8 +1,8 @@
 """What the links call: taking runs from an executor's lanes, and saying what became of them."""
 
-from tickwheel.engine.clock import monotonic_ms
 from tickwheel.engine.dispatcher import Dispatcher
 from tickwheel.engine.state import HELD, LANE, SENDING, SENT, App, Line, Outcome, Peer, Run
+from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.model.runs import RETRIED, Reason, State
 from tickwheel.model.values import clean_message, storable
 

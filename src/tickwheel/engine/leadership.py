@@ -6,11 +6,12 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from tickwheel.engine import recovery
-from tickwheel.engine.clock import Alarm, Signal, monotonic_ms
 from tickwheel.engine.state import SENDING, App
 from tickwheel.errors import Unavailable
-from tickwheel.store import cluster, inbox, schema
+from tickwheel.loops.alarms import Alarm, Signal, monotonic_ms
+from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Leader, Node
+from tickwheel.store.runs import inbox
 
 if TYPE_CHECKING:
     from tickwheel.engine.core import Engine

@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from tickwheel.engine.clock import Clock, monotonic_ms
+from tickwheel.engine.clock import Clock
 from tickwheel.engine.lanes import Lanes
 from tickwheel.errors import Unavailable
+from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Node
-from tickwheel.store.database import Database
+from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
 

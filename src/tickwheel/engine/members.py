@@ -7,7 +7,7 @@ from tickwheel.engine.dispatcher import Dispatcher
 from tickwheel.engine.state import LANE, App, Channel, Peer, Run
 from tickwheel.model.apps import LinkKind
 from tickwheel.model.runs import Reason, State
-from tickwheel.store.ledger import Profile
+from tickwheel.store.runs.ledger import Profile
 
 log = logging.getLogger(__name__)
 

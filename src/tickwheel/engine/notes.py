@@ -10,10 +10,11 @@ from tickwheel.engine.planner import Planner, load_jobs
 from tickwheel.engine.requests import Requests
 from tickwheel.engine.state import ENDED, SENDING, App, Job, Outcome, Run
 from tickwheel.model.runs import Reason, State
-from tickwheel.store import definitions, inbox, ledger
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.inbox import (
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.edges import children_of
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
+from tickwheel.store.runs import inbox, ledger
+from tickwheel.store.runs.inbox import (
     AppChanged,
     Backfilled,
     Callbacks,
@@ -26,6 +27,7 @@ from tickwheel.store.inbox import (
     Rerun,
     Triggered,
 )
+from tickwheel.store.sql.database import Tx
 
 NOTES_A_READ = 200
 JOBS_A_READ = 500
@@ -88,8 +90,8 @@ class Notes:
                 (apps[app_id], note.job_id) for _, app_id, note in mail.notes if isinstance(note, _ABOUT_A_JOB)
             ]
             mail.jobs = await load_jobs(tx, about_jobs)
-            mail.children = await definitions.children_of(tx, changed)
-            for row in await definitions.jobs_by_id(tx, changed):
+            mail.children = await children_of(tx, changed)
+            for row in await jobs_by_id(tx, changed):
                 app = changed[row.id]
                 mail.job_rows[row.id] = row
                 mail.jobs[row.id] = mail.jobs.get(row.id) or app.jobs.get(row.id) or Job(app, row)
@@ -101,7 +103,7 @@ class Notes:
                     mail.reruns[note_id] = await ledger.runs_by_id(tx, note.run_ids)
             mail.next_due = await ledger.next_due_times(tx, changed)
             edited = {app_id for _, app_id, note in mail.notes if isinstance(note, AppChanged)}
-            mail.app_rows = {row.id: row for row in await definitions.apps(tx, edited)}
+            mail.app_rows = {row.id: row for row in await read_apps(tx, edited)}
             mail.drained = len(mail.notes) == len(found) < NOTES_A_READ
             return mail
         finally:

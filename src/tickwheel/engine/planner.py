@@ -6,18 +6,19 @@ from functools import lru_cache
 from operator import itemgetter
 
 from tickwheel.engine.dispatcher import Dispatcher
-from tickwheel.engine.pacing import paced
 from tickwheel.engine.plans import MAX_GRACE_MS, MIN_GRACE_MS, UNREADABLE
 from tickwheel.engine.state import AHEAD, ASSIGNED, LANE, App, Fire, Job
+from tickwheel.loops.pacing import paced
 from tickwheel.model.jobs import Misfire
 from tickwheel.model.runs import Cause, State
 from tickwheel.schedule import Schedule
 from tickwheel.schedule.shapes import NEVER
-from tickwheel.store import definitions, ledger
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import JobRow
-from tickwheel.store.dialects import Rows
-from tickwheel.store.inbox import JobsChanged
+from tickwheel.store.definitions.edges import children_of
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.inbox import JobsChanged
+from tickwheel.store.sql.database import Tx
+from tickwheel.store.sql.dialects import Rows
 
 LOOKAHEAD_MS = 5000
 PAGE = 2000
@@ -61,8 +62,8 @@ async def load_jobs(tx: Tx, wanted: Iterable[tuple[App, int]]) -> dict[int, Job]
             jobs[job_id] = job
         else:
             missing[job_id] = app
-    children = await definitions.children_of(tx, missing)
-    for row in await definitions.jobs_by_id(tx, missing):
+    children = await children_of(tx, missing)
+    for row in await jobs_by_id(tx, missing):
         jobs[row.id] = Job(missing[row.id], row, children.get(row.id, ()))
     return jobs
 

@@ -8,7 +8,7 @@ from tickwheel import wire
 from tickwheel.model.jobs import Overlap, OverlapScope, Route, load_spec
 from tickwheel.model.timing import Window, timing_of
 from tickwheel.model.values import MILLISECOND
-from tickwheel.store.definitions import JobRow
+from tickwheel.store.definitions.jobs import JobRow
 
 MIN_GRACE_MS = 5000
 MAX_GRACE_MS = 600_000

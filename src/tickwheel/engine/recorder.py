@@ -8,16 +8,17 @@ from contextlib import asynccontextmanager
 from itertools import chain
 
 from tickwheel.engine import recovery
-from tickwheel.engine.clock import monotonic_ms
 from tickwheel.engine.journal import seal
 from tickwheel.engine.notes import Mail, Notes
 from tickwheel.engine.planner import Page, load_jobs
 from tickwheel.engine.state import AHEAD, ASSIGNED, ENDED, LANE, SENDING, App, Changes, Job, Outcome, Run
 from tickwheel.errors import Unavailable
+from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.model.runs import State
-from tickwheel.store import cluster, ledger
-from tickwheel.store.database import Database, Deadlock, Rejected, Tx
-from tickwheel.store.ledger import Writes
+from tickwheel.store import cluster
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.ledger import Writes
+from tickwheel.store.sql.database import Database, Deadlock, Rejected, Tx
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,11 @@ from tickwheel.engine.planner import load_jobs
 from tickwheel.engine.state import AHEAD, ENDED, HELD, SENT, App, Fire, Inputs, Job, Peer, Run
 from tickwheel.model.apps import link_of
 from tickwheel.model.runs import OPEN, Cause, Reason, State
-from tickwheel.store import definitions, ledger
 from tickwheel.store.cluster import Leader
-from tickwheel.store.database import Tx
-from tickwheel.store.ledger import ExecutorRow, Profile, RunRow
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.ledger import ExecutorRow, Profile, RunRow
+from tickwheel.store.sql.database import Tx
 
 _STOPS = (Reason.KILL, Reason.REPLACED, Reason.TIMEOUT)
 
@@ -32,7 +33,7 @@ async def read(tx: Tx, claims: list[Leader], zone: str) -> list[Stored]:
     claim_of = {claim.app_id: claim for claim in claims}
     stored = {
         row.id: Stored(App(row, claim_of[row.id].epoch, claim_of[row.id].mark, zone), [], [])
-        for row in await definitions.apps(tx, claim_of)
+        for row in await read_apps(tx, claim_of)
     }
     for executor in await ledger.executors(tx, list(stored)):
         stored[executor.app_id].executors.append(executor)

@@ -7,8 +7,8 @@ from tickwheel.engine.recovery import fire_of
 from tickwheel.engine.state import Fire, Inputs, Job, Run
 from tickwheel.engine.workflows import Verdict
 from tickwheel.model.runs import Cause, State
-from tickwheel.store.inbox import Backfilled, Triggered
-from tickwheel.store.ledger import RunRow
+from tickwheel.store.runs.inbox import Backfilled, Triggered
+from tickwheel.store.runs.ledger import RunRow
 
 
 class Requests:

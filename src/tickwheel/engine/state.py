@@ -15,9 +15,10 @@ from tickwheel import wire
 from tickwheel.engine.plans import UNREADABLE, plan_and_params
 from tickwheel.model.apps import APP_SPEC, LinkKind
 from tickwheel.model.runs import Cause, Reason, State, requested_at
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.inbox import Note
-from tickwheel.store.ledger import Profile
+from tickwheel.store.definitions.apps import AppRow
+from tickwheel.store.definitions.jobs import JobRow
+from tickwheel.store.runs.inbox import Note
+from tickwheel.store.runs.ledger import Profile
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from tickwheel.engine.clock import Alarm
 from tickwheel.engine.state import (
     HELD,
     App,
@@ -12,6 +11,7 @@ from tickwheel.engine.state import (
     Run,
 )
 from tickwheel.engine.wheel import Wheel
+from tickwheel.loops.alarms import Alarm
 
 if TYPE_CHECKING:
     from tickwheel.engine.dispatcher import Dispatcher

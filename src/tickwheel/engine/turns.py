@@ -16,7 +16,7 @@ from tickwheel.engine.state import (
 )
 from tickwheel.model.jobs import Overlap
 from tickwheel.model.runs import Reason, State, requested_at
-from tickwheel.store.inbox import ParentEnded
+from tickwheel.store.runs.inbox import ParentEnded
 
 if TYPE_CHECKING:
     from tickwheel.engine.dispatcher import Dispatcher

@@ -11,10 +11,10 @@ from enum import Enum, auto
 from tickwheel.engine.state import Inputs, Job
 from tickwheel.model.jobs import DependsMode, DependsState, parent_of
 from tickwheel.model.runs import OPEN, SCHEDULED_ROOT, Reason, State, deciding_runs, workflow_keys
-from tickwheel.store import history
-from tickwheel.store.database import Tx
-from tickwheel.store.inbox import ParentEnded
-from tickwheel.store.ledger import RunRow
+from tickwheel.store.runs import history
+from tickwheel.store.runs.inbox import ParentEnded
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.sql.database import Tx
 
 MAX_PARENT_CHARS = 64_000
 

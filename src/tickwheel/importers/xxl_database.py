@@ -15,7 +15,7 @@ from tickwheel.importers.xxl_plan import apps_of
 from tickwheel.model.imports import RUNS_A_CALL, OldGroup, OldJob, OldRevision, OldRun, OldUser
 from tickwheel.model.values import clean_message, storable, to_ms
 from tickwheel.model.xxl_jobs import BEAN, CRON
-from tickwheel.store.database import Database, Tx
+from tickwheel.store.sql.database import Database, Tx
 
 T = TypeVar("T")
 

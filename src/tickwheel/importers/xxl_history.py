@@ -6,7 +6,7 @@ import re
 from tickwheel.model.imports import OldRun
 from tickwheel.model.runs import Cause, Reason, State
 from tickwheel.model.values import clean_message, storable
-from tickwheel.store.ledger import RunRow
+from tickwheel.store.runs.ledger import RunRow
 
 SUCCESS = 200
 TIMEOUT = 502

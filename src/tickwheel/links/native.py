@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 
 from tickwheel import wire
-from tickwheel.engine.clock import monotonic_ms
 from tickwheel.engine.core import Engine
 from tickwheel.engine.state import App, Job, Outcome, Peer, Run
 from tickwheel.errors import Invalid
+from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.model.apps import LinkKind
 from tickwheel.model.runs import Reason, State
 from tickwheel.model.values import excerpt, storable
-from tickwheel.store.ledger import Profile
+from tickwheel.store.runs.ledger import Profile
 
 RUNS_A_FRAME = 1000
 CLOCK_DRIFT = 0.001

@@ -5,12 +5,12 @@ import logging
 from contextlib import suppress
 
 from tickwheel import wire
-from tickwheel.engine.clock import monotonic_ms
 from tickwheel.errors import TickwheelError, Unavailable
 from tickwheel.links.core import Links
 from tickwheel.links.native import Hangup, NativeChannel, Socket, check_hello
-from tickwheel.service.code import declared_by
+from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.service.core import Services
+from tickwheel.service.definitions.code import declared_by
 from tickwheel.service.lookup import find_app
 
 log = logging.getLogger(__name__)

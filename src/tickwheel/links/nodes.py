@@ -8,9 +8,9 @@ from urllib.parse import quote
 import aiohttp
 
 from tickwheel import wire
-from tickwheel.engine.tasks import Tasks
 from tickwheel.links import NUDGE_PATH, RELAYED_HEADER
 from tickwheel.links.native import Socket
+from tickwheel.loops.tasks import Tasks
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from tickwheel.engine.core import Engine
 from tickwheel.engine.state import ENDED, HELD, LANE, SENDING, Job, Peer, Run
-from tickwheel.engine.tasks import Tasks
 from tickwheel.errors import Unavailable
 from tickwheel.links.connections import NeverLeft, NoAnswer
 from tickwheel.links.xxl_calls import SUCCESS, Credentials, Reply, XxlCalls
 from tickwheel.links.xxl_rpc import speaks_rpc
+from tickwheel.loops.tasks import Tasks
 from tickwheel.model.jobs import Language, Overlap
 from tickwheel.model.runs import Reason, State
 from tickwheel.model.values import clean_message

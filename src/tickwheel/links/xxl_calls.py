@@ -14,8 +14,8 @@ from tickwheel.links import xxl_rpc
 from tickwheel.links.connections import Connections, NoAnswer
 from tickwheel.model.apps import APP_SPEC, AppSpec
 from tickwheel.model.values import storable
-from tickwheel.store.definitions import AppRow
-from tickwheel.store.ledger import RunRow
+from tickwheel.store.definitions.apps import AppRow
+from tickwheel.store.runs.ledger import RunRow
 
 SUCCESS = 200
 TOKEN_HEADER = "XXL-JOB-ACCESS-TOKEN"

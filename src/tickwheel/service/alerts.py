@@ -21,16 +21,20 @@ from tickwheel.model.documents import Page, validate
 from tickwheel.model.fields import Name
 from tickwheel.model.jobs import alerts_of
 from tickwheel.model.values import MILLISECOND, excerpt, from_ms
-from tickwheel.service import audit
 from tickwheel.service.callers import Caller, Right
-from tickwheel.service.channels import define_channel, read_url, shown
 from tickwheel.service.context import Request
-from tickwheel.service.edits import Edit, Edits
+from tickwheel.service.definitions.channels import define_channel, read_url, shown
+from tickwheel.service.definitions.edits import Edit, Edits
 from tickwheel.service.lookup import MAX_ID, app_filter, find_app, find_job, is_name, read_cursor
-from tickwheel.store import alerts, channels, definitions, people
-from tickwheel.store.alerts import Incident, SilenceRow
-from tickwheel.store.channels import Channel
-from tickwheel.store.database import Tx
+from tickwheel.service.people import audit
+from tickwheel.store.alerts import channels
+from tickwheel.store.alerts import incidents as alerts
+from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.alerts.incidents import Incident, SilenceRow
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.definitions.jobs import job_ids_named
+from tickwheel.store.people.audit import write_audit
+from tickwheel.store.sql.database import Tx
 
 _INCIDENT = TypeAdapter(IncidentInfo)
 _NAMED = TypeAdapter(dict[str, Name])
@@ -68,7 +72,7 @@ class Alerts:
             rows = await alerts.page(
                 tx,
                 app_ids=[*app_ids, 0] if app is None and app_ids is not None else app_ids,
-                job_ids=None if job is None else await definitions.job_ids_named(tx, app_ids, job),
+                job_ids=None if job is None else await job_ids_named(tx, app_ids, job),
                 state=state,
                 before=before,
                 limit=limit + 1,
@@ -97,7 +101,7 @@ class Alerts:
         return [_INCIDENT.validate_python(describe(row)) for row in rows]
 
     async def _record(self, tx: Tx, caller: Caller, action: str, app_id: int, target: str, **after: object) -> None:
-        await people.record(tx, [audit.entry(self.now(), caller, action, app_id or None, target, None, after)])
+        await write_audit(tx, [audit.entry(self.now(), caller, action, app_id or None, target, None, after)])
 
     # Channels
 
@@ -134,7 +138,7 @@ class Alerts:
 
         async def compare(tx: Tx, edit: Edit) -> None:
             old = await _find_channel(tx, name)
-            of_apps = [APP_SPEC.validate_json(app.spec).alerts for app in await definitions.apps(tx)]
+            of_apps = [APP_SPEC.validate_json(app.spec).alerts for app in await read_apps(tx)]
             of_jobs = [alerts_of(text) for text in await alerts.specs_naming(tx, name)]
             if count := sum(name in (rules.channels or ()) for rules in (*of_apps, *of_jobs) if rules):
                 raise Conflict(f"{count} job(s) or app(s) name channel {name} in their alerts; change them first")
@@ -217,7 +221,7 @@ async def _find_channel(tx: Tx, name: str) -> Channel:
 
 
 async def _silence_infos(tx: Tx, rows: list[SilenceRow]) -> list[SilenceInfo]:
-    apps = {app.id: app.name for app in await definitions.apps(tx, {row.app_id for row in rows})}
+    apps = {app.id: app.name for app in await read_apps(tx, {row.app_id for row in rows})}
     jobs = await alerts.job_names(tx, {row.job_id for row in rows})
     return [
         SilenceInfo(

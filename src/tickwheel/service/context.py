@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from tickwheel.engine.clock import monotonic_ms
 from tickwheel.engine.core import Engine
 from tickwheel.errors import Unavailable
-from tickwheel.store import inbox
-from tickwheel.store.database import Tx
-from tickwheel.store.inbox import Note
+from tickwheel.loops.alarms import monotonic_ms
+from tickwheel.store.runs import inbox
+from tickwheel.store.runs.inbox import Note
+from tickwheel.store.sql.database import Tx
 
 CONFIRM_MS = 20_000
 

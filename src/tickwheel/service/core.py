@@ -1,24 +1,24 @@
 """All the services of one node."""
 
 from tickwheel.engine.core import Engine
-from tickwheel.service.access import Access
 from tickwheel.service.alerts import Alerts
-from tickwheel.service.apps import Apps
-from tickwheel.service.audit import Audit
-from tickwheel.service.calendars import Calendars
-from tickwheel.service.code import Code
 from tickwheel.service.context import Context
-from tickwheel.service.edits import Edits
-from tickwheel.service.files import Files
-from tickwheel.service.fires import Fires
-from tickwheel.service.jobs import Jobs
-from tickwheel.service.retention import Retention
-from tickwheel.service.runs import Runs
-from tickwheel.service.totals import Totals
-from tickwheel.service.users import Users
-from tickwheel.service.why import Explainer
+from tickwheel.service.definitions.apps import Apps
+from tickwheel.service.definitions.calendars import Calendars
+from tickwheel.service.definitions.code import Code
+from tickwheel.service.definitions.edits import Edits
+from tickwheel.service.definitions.files import Files
+from tickwheel.service.definitions.jobs import Jobs
+from tickwheel.service.people.access import Access
+from tickwheel.service.people.audit import Audit
+from tickwheel.service.people.users import Users
+from tickwheel.service.runs.fires import Fires
+from tickwheel.service.runs.history import Runs
+from tickwheel.service.runs.totals import Totals
+from tickwheel.service.runs.why import Explainer
+from tickwheel.service.runs.xxl_logs import ReadXxlLog
+from tickwheel.service.upkeep.retention import Retention
 from tickwheel.service.xxl.executors import XxlExecutors
-from tickwheel.service.xxl.logs import ReadXxlLog
 
 
 class Services:

@@ -4,10 +4,11 @@ from tickwheel.errors import Invalid, NotFound
 from tickwheel.model.fields import NAME
 from tickwheel.model.values import excerpt
 from tickwheel.service.callers import Caller, Right
-from tickwheel.store import definitions, history
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.history import NamedRun
+from tickwheel.store.definitions.apps import AppRow, app_named
+from tickwheel.store.definitions.jobs import JobRow, jobs_named
+from tickwheel.store.runs import history
+from tickwheel.store.runs.history import NamedRun
+from tickwheel.store.sql.database import Tx
 
 MAX_ID = 2**63 - 1
 
@@ -18,7 +19,7 @@ def is_name(text: str) -> bool:
 
 
 async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
-    app = await definitions.app_named(tx, name) if is_name(name) else None
+    app = await app_named(tx, name) if is_name(name) else None
     caller.need(Right.VIEW, app.id if app else None, name)
     if app is None:
         raise NotFound(f"there is no app {excerpt(name)}; `tickwheel apps list` shows those there are")
@@ -27,7 +28,7 @@ async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
 
 async def find_job(tx: Tx, caller: Caller, app_name: str, name: str) -> tuple[AppRow, JobRow]:
     app = await find_app(tx, caller, app_name)
-    for job in await definitions.jobs_named(tx, app.id, [name] if is_name(name) else []):
+    for job in await jobs_named(tx, app.id, [name] if is_name(name) else []):
         return app, job
     raise NotFound(f"app {app.name} has no job {excerpt(name)}; `tickwheel jobs list` shows those there are")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from tickwheel.store import tables
-from tickwheel.store.database import Tx, chunks
+from tickwheel.store.sql.database import Tx, chunks
 
 LEASE_MS = 3000
 

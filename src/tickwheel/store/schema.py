@@ -13,7 +13,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from tickwheel.errors import Conflict, Unavailable
 from tickwheel.store import cluster, tables
-from tickwheel.store.database import Database, Tx
+from tickwheel.store.sql.database import Database, Tx
 
 VERSION_TABLE = "tw_schema"
 MIGRATIONS = Path(__file__).parent / "migrations"

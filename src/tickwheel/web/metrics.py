@@ -11,7 +11,8 @@ from tickwheel.engine.core import Engine
 from tickwheel.engine.stats import LATENESS_BUCKETS_MS
 from tickwheel.model.runs import OPEN, Reason, State
 from tickwheel.service.core import Services
-from tickwheel.store import alerts, cluster
+from tickwheel.store import cluster
+from tickwheel.store.alerts import incidents as alerts
 
 
 class EngineCollector(Collector):

@@ -9,12 +9,13 @@ from tickwheel.model.apps import check_address
 from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import OPEN, State
 from tickwheel.model.values import clean_message, from_ms, without_login
-from tickwheel.service.access import Access
 from tickwheel.service.callers import Caller
-from tickwheel.store import definitions, ledger, refusals
-from tickwheel.store.database import chunks
-from tickwheel.store.definitions import AppRow
-from tickwheel.store.inbox import ITEMS_A_NOTE, Callbacks, Registration
+from tickwheel.service.people.access import Access
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.inbox import ITEMS_A_NOTE, Callbacks, Registration
+from tickwheel.store.sql.database import chunks
+from tickwheel.store.xxl import refusals
 
 WRONG_TOKEN = "The access token is wrong."
 REFUSAL_KEPT_MS = 3_600_000
@@ -78,7 +79,7 @@ class XxlExecutors:
         with suppress(Unavailable):  # the executor tries again, and is owed the same answer either way
             async with self.context.db.write() as tx:
                 if reason is None:
-                    app = next((app for app in await definitions.apps(tx) if app.name == app_name), None)
+                    app = next((app for app in await read_apps(tx) if app.name == app_name), None)
                     reason = _why_refused(app, token)
                 await refusals.record(tx, *sender, reason, now, forget_until=now - REFUSAL_KEPT_MS)
 

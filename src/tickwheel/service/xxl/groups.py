@@ -7,19 +7,18 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, NotFound
 from tickwheel.model.apps import APP_SPEC, AppEntry
 from tickwheel.model.documents import validate
-from tickwheel.service.apps import define_app
 from tickwheel.service.callers import Caller, Right
-from tickwheel.service.edits import Edit, Edits
-from tickwheel.store import definitions
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import AppRow
+from tickwheel.service.definitions.apps import define_app
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.sql.database import Tx
 
 _ENTRY = TypeAdapter(AppEntry)
 
 
 async def find_group(tx: Tx, caller: Caller, group: int) -> AppRow:
     caller.need(Right.VIEW, group, str(group))
-    for app in await definitions.apps(tx, [group]):
+    for app in await read_apps(tx, [group]):
         return app
     raise NotFound(f"there is no group {group}")
 
@@ -48,7 +47,7 @@ async def save_group(
                 fields["xxl_only_listed"] = bool(addresses)
             await define_app(tx, edit, validate(_ENTRY, kept | fields), old, name)
             return
-        apps = await definitions.apps(tx)
+        apps = await read_apps(tx)
         # XXL-JOB has one token for all groups, which is the one that a new group's executors will bring.
         tokens = {app.xxl_token for app in apps if app.xxl_token}
         fields |= {"xxl_token": tokens.pop() if len(tokens) == 1 else None, "xxl_only_listed": bool(addresses)}

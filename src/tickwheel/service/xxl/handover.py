@@ -8,12 +8,12 @@ from tickwheel.model.values import from_ms
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Context
-from tickwheel.service.edits import changed_fields
+from tickwheel.service.definitions.edits import changed_fields
 from tickwheel.service.lookup import find_app
-from tickwheel.store import definitions, imports
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import JobRow
-from tickwheel.store.imports import ImportedRow
+from tickwheel.store.definitions.jobs import JobRow, earlier_versions, jobs_of
+from tickwheel.store.sql.database import Tx
+from tickwheel.store.xxl import imports
+from tickwheel.store.xxl.imports import ImportedRow
 
 
 async def handover(context: Context, caller: Caller, name: str) -> Handover:
@@ -23,7 +23,7 @@ async def handover(context: Context, caller: Caller, name: str) -> Handover:
         records = await imports.jobs_of(tx, app.id)
         if not records:
             raise NotFound(f"app {name} has no job that was imported from XXL-JOB")
-        live = {job.id: job for job in await definitions.jobs_of(tx, app.id)}
+        live = {job.id: job for job in await jobs_of(tx, app.id)}
         jobs, changes = [], []
         for record in records.values():
             job, due = live.pop(record.job_id, None), None
@@ -47,7 +47,7 @@ async def _changes(tx: Tx, record: ImportedRow, job: JobRow | None) -> str:
         return "deleted"
     found = []
     if job.version != record.version:
-        earlier = await definitions.earlier_versions(tx, job.id, below=record.version + 1, limit=1)
+        earlier = await earlier_versions(tx, job.id, below=record.version + 1, limit=1)
         if not earlier:
             found.append("edited")
         else:

@@ -7,14 +7,15 @@ from tickwheel.importers.xxl_plan import Plan
 from tickwheel.model.imports import Finding, OldAdmin, OldUser, Outcome
 from tickwheel.model.users import Role
 from tickwheel.model.xxl_jobs import split_list
-from tickwheel.service.access import StoredRights
 from tickwheel.service.context import Request
-from tickwheel.service.edits import Edit
+from tickwheel.service.definitions.edits import Edit
 from tickwheel.service.lookup import is_name
-from tickwheel.service.users import wrap_digest
-from tickwheel.store import cluster, imports, people
-from tickwheel.store.database import Tx
-from tickwheel.store.people import UserRow
+from tickwheel.service.people.access import StoredRights
+from tickwheel.service.people.users import wrap_digest
+from tickwheel.store import cluster
+from tickwheel.store.people.users import UserRow, read_users, save_users
+from tickwheel.store.sql.database import Tx
+from tickwheel.store.xxl import imports
 
 _ALGORITHMS = {32: "md5", 64: "sha256"}
 _SHIPPED = {hashlib.new(algorithm, b"123456").hexdigest() for algorithm in _ALGORITHMS.values()}
@@ -46,7 +47,7 @@ class ImportedUsers:
         self._hashes: dict[str, str] = {}
 
     async def find_passwords(self, tx: Tx) -> None:
-        stored = {user.name: user for user in await people.users(tx)}
+        stored = {user.name: user for user in await read_users(tx)}
         coming = (user for user in self._all if user.username in self._coming and not _password_fault(user))
         self._to_hash = [user for user in coming if not _has_own_password(stored.get(user.username))]
 
@@ -57,7 +58,7 @@ class ImportedUsers:
 
     async def compare(self, tx: Tx, edit: Edit, app_ids: dict[int, int], findings: list[Finding]) -> int:
         """`app_ids` has the app of each group that is moving. Returns how many users come over."""
-        stored = {user.name: user for user in await people.users(tx)}
+        stored = {user.name: user for user in await read_users(tx)}
         ours, rows = await imports.user_names(tx), {}
 
         def report(outcome: Outcome, name: str, why: str) -> None:
@@ -88,7 +89,7 @@ class ImportedUsers:
 
         async def save(request: Request, _: dict[int, int]) -> None:
             ids = iter(await cluster.take(request.tx, cluster.USER_IDS, sum(not row.id for row in rows.values())))
-            await people.save_users(request.tx, [row._replace(id=row.id or next(ids)) for row in rows.values()])
+            await save_users(request.tx, [row._replace(id=row.id or next(ids)) for row in rows.values()])
             await imports.set_user_names(request.tx, ours | rows.keys())
 
         edit.steps.append(save)

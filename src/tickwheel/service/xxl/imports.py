@@ -6,25 +6,27 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from tickwheel.engine.pacing import paced
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.importers import xxl_history
 from tickwheel.importers.xxl_plan import Plan, PlannedApp, PlannedJob, make_plan
+from tickwheel.loops.pacing import paced
 from tickwheel.model import xxl_jobs
 from tickwheel.model.apps import APP_SPEC, AppEntry
 from tickwheel.model.documents import validate
 from tickwheel.model.imports import Finding, Imported, OldAdmin, OldRuns, Outcome
 from tickwheel.model.jobs import JobBody, Source, dump_spec, load_spec
-from tickwheel.service.apps import define_app
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Request
-from tickwheel.service.edits import Edit, Edits
+from tickwheel.service.definitions.apps import define_app
+from tickwheel.service.definitions.edits import Edit, Edits
 from tickwheel.service.lookup import find_app
 from tickwheel.service.xxl.imported_users import ImportedUsers
-from tickwheel.store import cluster, definitions, imports
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import AppRow, JobRow
-from tickwheel.store.imports import ImportedRow
+from tickwheel.store import cluster
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id, jobs_of, live_job_ids
+from tickwheel.store.sql.database import Tx
+from tickwheel.store.xxl import imports
+from tickwheel.store.xxl.imports import ImportedRow
 
 SHIPPED_TOKEN = "default_token"
 INT32 = 2**31
@@ -100,7 +102,7 @@ class _Import:
         tx, admin = self.tx, self.admin
         self.app_ids = _leave_room(await imports.counter(tx, cluster.APP_IDS), admin.last_group_id)
         self.job_ids = _leave_room(await imports.counter(tx, cluster.JOB_IDS), admin.last_job_id)
-        known = {app.name: app for app in await definitions.apps(tx)}
+        known = {app.name: app for app in await read_apps(tx)}
         moving = []
         for app in plan.apps:
             row = known.get(app.name)
@@ -132,7 +134,7 @@ class _Import:
         records = await imports.jobs_of(self.tx, row.id)
         why = "it has been started" if records else "an app of this name is running here; hold it to import into it"
         self.findings.append(Finding(Outcome.LEFT_ALONE, f"app {app.name}", why))
-        live = {job_id for _, job_id in await definitions.live_job_ids(self.tx, app_id=row.id)}
+        live = {job_id for _, job_id in await live_job_ids(self.tx, app_id=row.id)}
         for job in app.jobs:
             if (record := records.get(job.old.id)) is None:
                 if records:
@@ -179,8 +181,8 @@ class _Import:
         tx, coming = self.tx, [job for job in app.jobs if job.body]
         self.records[row.id] = []
         records = await imports.jobs_of(tx, row.id)
-        live = {job.name: job for job in await definitions.jobs_of(tx, row.id)}
-        earlier = await definitions.jobs_by_id(tx, (each.job_id for each in records.values()))
+        live = {job.name: job for job in await jobs_of(tx, row.id)}
+        earlier = await jobs_by_id(tx, (each.job_id for each in records.values()))
         rows = {job.id: job for job in earlier if job.app_id == row.id}
         for job in coming:
             if (record := records.pop(job.old.id, None)) and (stored := rows.get(record.job_id)):
@@ -199,7 +201,7 @@ class _Import:
             if job not in self.stored
         }
         uses, names = Counter(wanted.values()), set(live)
-        taken = {job.id for job in await definitions.jobs_by_id(tx, (job.old.id for job in wanted))}
+        taken = {job.id for job in await jobs_by_id(tx, (job.old.id for job in wanted))}
         for job, name in wanted.items():
             old_id = job.old.id
             name = name if uses[name] == 1 else f"{name}-{old_id}"

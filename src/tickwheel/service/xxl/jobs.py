@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import msgspec
 from pydantic import TypeAdapter
 
-from tickwheel.engine.pacing import paced
 from tickwheel.errors import Conflict, Invalid, NotFound
+from tickwheel.loops.pacing import paced
 from tickwheel.model import xxl_jobs
 from tickwheel.model.documents import Trigger, validate
 from tickwheel.model.jobs import DependsMode, JobBody, JobSpec, Source, load_spec, parent_of
@@ -15,13 +15,18 @@ from tickwheel.model.timing import timing_of
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import XxlJob
 from tickwheel.service.callers import Caller, Right
-from tickwheel.service.edits import Edit, Edits
-from tickwheel.service.fires import Fires
+from tickwheel.service.definitions.edits import Edit, Edits
 from tickwheel.service.lookup import MAX_ID
+from tickwheel.service.runs.fires import Fires
 from tickwheel.service.xxl.groups import find_group, group_filter
-from tickwheel.store import census, cluster, definitions, ledger, xxl_lists
-from tickwheel.store.database import Tx
-from tickwheel.store.definitions import AppRow, JobRow
+from tickwheel.store import cluster
+from tickwheel.store.definitions import census
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.edges import children_of
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id, jobs_named
+from tickwheel.store.runs import ledger
+from tickwheel.store.sql.database import Tx
+from tickwheel.store.xxl import lists
 
 FIRST_FIRE_DELAY_MS = 5000
 """XXL-JOB counts a fixed rate from this long after the job's start."""
@@ -42,9 +47,9 @@ class ListedJob:
 
 
 async def _find(tx: Tx, caller: Caller, job_id: int) -> tuple[AppRow, JobRow]:
-    for job in await definitions.jobs_by_id(tx, [job_id]):
+    for job in await jobs_by_id(tx, [job_id]):
         if not job.tombstone and caller.may(Right.VIEW, job.app_id):
-            return (await definitions.apps(tx, [job.app_id]))[0], job
+            return (await read_apps(tx, [job.app_id]))[0], job
     raise NotFound(f"there is no job {job_id}")
 
 
@@ -77,23 +82,23 @@ class XxlJobs:
 
         now, app_ids = self.context.now(), group_filter(caller, group)
         is_filtered = bool(wanted) or started is not None
-        enough = offset + limit + xxl_lists.MOST_COUNTED * is_filtered
+        enough = offset + limit + lists.MOST_COUNTED * is_filtered
         async with self.context.db.read() as tx:
             ids: list[int] = []
             below = MAX_ID
             while len(ids) < enough:
                 size = JOBS_A_READ if is_filtered else min(enough, JOBS_A_READ)
-                found = await xxl_lists.jobs(tx, app_ids, started, list(wanted.values()), now, below=below, limit=size)
+                found = await lists.jobs(tx, app_ids, started, list(wanted.values()), now, below=below, limit=size)
                 ids += [row[0] async for row in paced(found) if not wanted or matches(row[1])]
                 if len(found) < size:
                     break
                 below = found[-1][0]
             total = len(ids) if is_filtered else sum((await census.by_app(tx, app_ids)).values())
             shown = ids[offset : offset + limit]
-            rows = await definitions.jobs_by_id(tx, shown)
-            apps = {app.id: app for app in await definitions.apps(tx, {row.app_id for row in rows})}
-            children = await definitions.children_of(tx, shown)
-            last = await xxl_lists.last_due_times(tx, shown, now)
+            rows = await jobs_by_id(tx, shown)
+            apps = {app.id: app for app in await read_apps(tx, {row.app_id for row in rows})}
+            children = await children_of(tx, shown)
+            last = await lists.last_due_times(tx, shown, now)
         items = []
         for row in sorted(rows, key=lambda row: -row.id):
             spec, active = load_spec(row.spec), row.paused_at is None
@@ -128,7 +133,7 @@ class XxlJobs:
                 self._ready_to_start(body, app, None)
             job_id = await cluster.counter(tx, cluster.JOB_IDS) + 1
             name = f"{xxl_jobs.name_from(job.job_desc, job.executor_handler)}-{job_id}"
-            while await definitions.jobs_named(tx, app.id, [name]):
+            while await jobs_named(tx, app.id, [name]):
                 name += f"-{job_id}"
             edit.define_job(app, name, None, body, Source.API)
             edit.jobs[0] = None, edit.jobs[0][1]._replace(id=job_id)
@@ -200,7 +205,7 @@ class XxlJobs:
             await self._edit(caller, job_id, change)
         except NotFound:
             async with self.context.db.read() as tx:
-                if any(not job.tombstone for job in await definitions.jobs_by_id(tx, [job_id])):
+                if any(not job.tombstone for job in await jobs_by_id(tx, [job_id])):
                     raise  # it is there, but not the caller's
 
     async def trigger(self, caller: Caller, job_id: int, params: str, addresses: list[str]) -> None:
@@ -222,7 +227,7 @@ async def _set_children(
     """Children that the caller cannot see stay as they are."""
     if parent.id in wanted:
         raise Invalid("childJobId: a job cannot be its own child")
-    stored = (await definitions.children_of(tx, [parent.id])).get(parent.id, ())
+    stored = (await children_of(tx, [parent.id])).get(parent.id, ())
     had = {child for app_id, child in stored if edit.caller.may(Right.DEFINE if leaving else Right.VIEW, app_id)}
     for child_id in sorted(wanted ^ had):
         child_app, child = await _find(tx, edit.caller, child_id)

@@ -6,14 +6,17 @@ from datetime import timedelta
 from tickwheel.model.jobs import JobSpec, load_spec
 from tickwheel.model.runs import State
 from tickwheel.model.values import MILLISECOND
-from tickwheel.service.audit import entry
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
 from tickwheel.service.lookup import MAX_ID
+from tickwheel.service.people.audit import entry
 from tickwheel.service.xxl.groups import group_filter
-from tickwheel.store import definitions, ledger, people, xxl_lists
-from tickwheel.store.ledger import RunRow
-from tickwheel.store.xxl_lists import RunFilter
+from tickwheel.store.definitions.jobs import jobs_by_id
+from tickwheel.store.people.audit import write_audit
+from tickwheel.store.runs import ledger
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.xxl import lists
+from tickwheel.store.xxl.lists import RunFilter
 
 RUNS_A_DELETE = 1000
 SETTLING = timedelta(minutes=1)
@@ -42,10 +45,10 @@ class XxlRuns:
         until, app_ids = min(until, self.context.now()), group_filter(caller, group)
         which = RunFilter(app_ids=app_ids, job_id=max(job_id, 0), states=states, since=since, until=until)
         async with self.db.read() as tx:
-            ids, total = await xxl_lists.run_page(tx, which, offset=offset, limit=limit)
+            ids, total = await lists.run_page(tx, which, offset=offset, limit=limit)
             found = {run.id: run for run in await ledger.runs_by_id(tx, ids)}
             runs = [found[run_id] for run_id in ids if run_id in found]
-            jobs = await definitions.jobs_by_id(tx, {run.job_id for run in runs})
+            jobs = await jobs_by_id(tx, {run.job_id for run in runs})
         specs = {job.id: load_spec(job.spec) for job in jobs}
         return [(run, specs[run.job_id]) for run in runs if run.job_id in specs], total
 
@@ -60,11 +63,11 @@ class XxlRuns:
         which = RunFilter(app_ids=group_filter(caller, group), job_id=max(job_id, 0), until=until)
         async with self.db.write() as tx:
             asked = {"job": job_id, "older_than_days": older_than.days, "keep": keep}
-            await people.record(tx, [entry(now, caller, "runs.clear", max(group, 0) or None, "runs", None, asked)])
+            await write_audit(tx, [entry(now, caller, "runs.clear", max(group, 0) or None, "runs", None, asked)])
         async with self.db.read() as tx:
-            ids = await xxl_lists.run_ids(tx, which, offset=keep, limit=1)
+            ids = await lists.run_ids(tx, which, offset=keep, limit=1)
         highest = ids[0] if ids else 0
         while highest:
             async with self.db.write() as tx:
-                ids = await xxl_lists.delete_ended_runs(tx, which, highest=highest, limit=RUNS_A_DELETE)
+                ids = await lists.delete_ended_runs(tx, which, highest=highest, limit=RUNS_A_DELETE)
             highest = ids[-1] - 1 if ids else 0

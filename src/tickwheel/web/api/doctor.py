@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from tickwheel.model.documents import Page
 from tickwheel.model.findings import Finding
-from tickwheel.service import doctor
+from tickwheel.service.upkeep import doctor
 from tickwheel.web.api.common import Do, Who
 
 router = APIRouter(tags=["cluster"])

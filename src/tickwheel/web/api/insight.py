@@ -7,7 +7,7 @@ from tickwheel.model.documents import Page
 from tickwheel.model.fields import Instant
 from tickwheel.model.totals import Period, Total
 from tickwheel.model.why import Explanation
-from tickwheel.service.about import about_cluster
+from tickwheel.service.overview.about import about_cluster
 from tickwheel.web.api.common import JOB, Do, Who
 
 router = APIRouter()

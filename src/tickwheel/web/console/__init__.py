@@ -3,8 +3,8 @@
 from fastapi import FastAPI
 
 from tickwheel.service.core import Services
-from tickwheel.service.forecast import Forecast
-from tickwheel.service.overview import Overview
+from tickwheel.service.overview.forecast import Forecast
+from tickwheel.service.overview.summary import Overview
 from tickwheel.web.console import alerts, apps, calendars, editing, jobs, overview, people, runs, workflows
 from tickwheel.web.console.assets import Assets
 from tickwheel.web.console.prefixes import StripPrefix

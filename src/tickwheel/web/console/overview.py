@@ -9,7 +9,7 @@ from tickwheel.model.alerts import IncidentCause, IncidentState
 from tickwheel.model.runs import State
 from tickwheel.model.totals import Period, Total
 from tickwheel.model.values import to_ms
-from tickwheel.service.doctor import CLOCK_OFF_MS
+from tickwheel.service.upkeep.doctor import CLOCK_OFF_MS
 from tickwheel.web.console.runs import TROUBLE
 from tickwheel.web.console.visits import User, new_router
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Throttled, Unauthorized
 from tickwheel.model.documents import validate
 from tickwheel.model.users import PasswordChange, TokenRequest, UserBody, UserInfo
-from tickwheel.service.users import SESSION_MS
+from tickwheel.service.people.users import SESSION_MS
 from tickwheel.web.console import forms
 from tickwheel.web.console.entries import NAME, find, new_name
 from tickwheel.web.console.forms import Field

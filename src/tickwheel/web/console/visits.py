@@ -29,8 +29,8 @@ from tickwheel.model.values import from_ms, storable
 from tickwheel.schedule import load_zone
 from tickwheel.service.callers import Caller
 from tickwheel.service.core import Services
-from tickwheel.service.forecast import Forecast
-from tickwheel.service.overview import Overview
+from tickwheel.service.overview.forecast import Forecast
+from tickwheel.service.overview.summary import Overview
 from tickwheel.web.console import forms
 from tickwheel.web.console.languages import choose_language, translations
 from tickwheel.web.console.prefixes import base_of, stated_prefix

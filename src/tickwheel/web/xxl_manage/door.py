@@ -12,7 +12,7 @@ from starlette.responses import Response
 from tickwheel.errors import Forbidden, Invalid, TickwheelError, Unauthorized
 from tickwheel.service.callers import Caller
 from tickwheel.service.core import Services
-from tickwheel.service.users import SESSION_MS
+from tickwheel.service.people.users import SESSION_MS
 from tickwheel.web.edges import SMALL_BODY_BYTES, limited
 from tickwheel.web.xxl_manage.calls import FAILURE, HANDLERS, Call, envelope
 

@@ -12,7 +12,7 @@ from tickwheel.model.runs import OPEN, State
 from tickwheel.model.values import excerpt, to_ms
 from tickwheel.schedule import load_zone
 from tickwheel.service.xxl.runs import XxlRuns
-from tickwheel.store.ledger import RunRow
+from tickwheel.store.runs.ledger import RunRow
 from tickwheel.web.xxl_manage.calls import FAILURE, LOCAL_TIME, SUCCESS, Call, envelope, instant, serves
 
 TIMEOUT = 502

@@ -1,0 +1,1 @@
+"""Changing and reading apps, jobs, calendars and channels."""

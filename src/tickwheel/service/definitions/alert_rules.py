@@ -1,0 +1,33 @@
+"""Checks that the alerts of the jobs and apps in an edit name channels that there are."""
+
+from collections.abc import Iterable, Mapping
+
+from tickwheel.errors import Invalid
+from tickwheel.loops.pacing import paced
+from tickwheel.model.alerts import Audience, ChannelKind
+from tickwheel.model.apps import APP_SPEC
+from tickwheel.model.jobs import alerts_of
+from tickwheel.store.alerts import channels
+from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.definitions.apps import AppRow
+from tickwheel.store.definitions.jobs import JobRow
+from tickwheel.store.sql.database import Tx
+
+
+async def check(tx: Tx, apps: Iterable[AppRow], jobs: Iterable[JobRow], coming: Mapping[str, Channel]) -> list[str]:
+    """Returns warnings."""
+    found: list[tuple[str, Audience | None]] = [(f"app {a.name}", APP_SPEC.validate_json(a.spec).alerts) for a in apps]
+    async for job in paced(jobs):
+        if not job.tombstone and (own := alerts_of(job.spec)):
+            found.append((f"job {job.name}", own))
+    given = [(title, rules) for title, rules in found if rules is not None]
+    known = {**await channels.by_name(tx), **coming} if given else {}
+    async for title, rules in paced(given):
+        for name in rules.channels or ():
+            if name not in known:
+                raise Invalid(f"{title}: alerts.channels: there is no channel {name!r}; add it under `channels`")
+    if any(rules.mail_to for _, rules in given) and all(each.kind != ChannelKind.MAIL for each in known.values()):
+        return [
+            "alerts.mail_to: there is no mail channel yet, so these addresses get nothing; add one under `channels`"
+        ]
+    return []

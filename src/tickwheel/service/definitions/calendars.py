@@ -1,0 +1,84 @@
+"""Named calendars. They belong to the whole cluster, so anybody may read them and an administrator changes them."""
+
+from datetime import date, timedelta
+
+from tickwheel.errors import Conflict, NotFound
+from tickwheel.model.calendars import (
+    CALENDAR_SPEC,
+    CalendarDay,
+    CalendarEntry,
+    CalendarInfo,
+    first_unknown_year,
+    load_calendar,
+)
+from tickwheel.model.documents import Change
+from tickwheel.model.values import excerpt, from_ms
+from tickwheel.service.callers import Caller
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.store.definitions import census
+from tickwheel.store.definitions.calendars import read_calendars
+from tickwheel.store.sql.database import Tx
+
+
+def define_calendar(edit: Edit, entry: CalendarEntry, old: str | None) -> None:
+    edit.caller.need_admin("change calendars")
+    new = CALENDAR_SPEC.dump_json(entry).decode()
+    was, now_is = (CALENDAR_SPEC.dump_python(CALENDAR_SPEC.validate_json(text)) for text in (old or new, new))
+    differing = tuple(name for name in now_is if was[name] != now_is[name])
+    if old is not None and not differing:
+        edit.unchanged += 1
+        return
+    edit.calendars[entry.name] = new
+    edit.changes.append(
+        Change(kind="calendar", name=entry.name, action="update" if old else "create", fields=differing)
+    )
+    edit.record("calendar.update" if old else "calendar.create", None, entry.name, old, new)
+
+
+def _find(calendars: dict[str, str], name: str) -> str:
+    if name not in calendars:
+        raise NotFound(f"there is no calendar {excerpt(name)}")
+    return calendars[name]
+
+
+class Calendars:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+        self.context = edits.context
+
+    async def all(self, caller: Caller) -> list[CalendarInfo]:
+        async with self.context.db.read() as tx:
+            calendars, counts = await read_calendars(tx), await census.by_calendar(tx)
+        return [
+            CalendarInfo(
+                name=name,
+                definition=CALENDAR_SPEC.validate_json(spec),
+                jobs=counts.get(name, 0),
+                first_unknown_year=first_unknown_year(load_calendar(spec), from_ms(self.context.now()).year),
+            )
+            for name, spec in sorted(calendars.items())
+        ]
+
+    async def days(self, caller: Caller, name: str, year: int) -> list[CalendarDay]:
+        async with self.context.db.read() as tx:
+            calendar = load_calendar(_find(await read_calendars(tx), name))
+        days = (date(year, 1, 1) + timedelta(days=n) for n in range(366))
+        return [
+            CalendarDay(
+                day=day, working=(working := calendar.is_working(day)), note=None if working else calendar.why_not(day)
+            )
+            for day in days
+            if day.year == year
+        ]
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        caller.need_admin("change calendars")
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            old = _find(await read_calendars(tx), name)
+            if count := (await census.by_calendar(tx)).get(name):
+                raise Conflict(f"{count} job(s) use calendar {name}; change them first")
+            edit.calendars[name] = None
+            edit.record("calendar.delete", None, name, old)
+
+        await self.edits.make(caller, compare)

@@ -1,0 +1,63 @@
+"""Defining alert channels. A channel's URL and secret go in, and never come out."""
+
+from dataclasses import replace
+
+from tickwheel.alerts.senders import identify
+from tickwheel.errors import Invalid
+from tickwheel.model.alerts import MAX_CHANNELS, ChannelBody
+from tickwheel.model.documents import Change
+from tickwheel.service.callers import Caller
+from tickwheel.service.context import Request
+from tickwheel.service.definitions.apps import CHANGED
+from tickwheel.service.definitions.edits import Edit
+from tickwheel.store.alerts import channels, incidents
+from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.sql.database import Tx
+
+
+async def read_url(caller: Caller, name: str, body: ChannelBody) -> Channel | None:
+    """The channel as the body gives it, if it has a URL. It may load Apprise, so call it outside a transaction."""
+    caller.need_admin("change alert channels")
+    if body.url is None:
+        if body.secret is not None:
+            raise Invalid(f"channel {name}: a secret needs its URL beside it")
+        return None
+    try:
+        kind, service = await identify(body.url, body.secret)
+    except Invalid as error:
+        raise Invalid(f"channel {name}: url: {error}") from None
+    return Channel(name, body.description, body.default, kind, service, body.url, body.secret)
+
+
+async def define_channel(tx: Tx, edit: Edit, name: str, body: ChannelBody, given: Channel | None) -> None:
+    """`given` is what `read_url` returned."""
+    stored = await channels.by_name(tx)
+    old = stored.get(name)
+    new = given or (old and replace(old, description=body.description, is_default=body.default))
+    if new is None:
+        raise Invalid(f"channel {name}: a new channel needs a URL; in a jobs file, name its variable in url_env")
+    if new == old:
+        edit.unchanged += 1
+        return
+    edit.channels[name] = new
+    if len(stored | edit.channels) > MAX_CHANNELS:
+        raise Invalid(f"channel {name}: a cluster has at most {MAX_CHANNELS} channels; delete some")
+    before, after = shown(old) if old else {}, shown(new)
+    after = {field: value for field, value in after.items() if before.get(field) != value}
+    after |= {field: CHANGED for field in ("url", "secret") if getattr(new, field) != getattr(old, field, None)}
+    action = "update" if old else "create"
+    edit.changes.append(
+        Change(kind="channel", name=name, action="update" if old else "create", fields=tuple(after) if old else ())
+    )
+    edit.record(f"channel.{action}", None, name, {f: v for f, v in before.items() if f in after} or None, after)
+
+    async def store(request: Request, _: dict[int, int]) -> None:
+        await incidents.lock(request.tx)
+        await channels.save(request.tx, new)
+
+    edit.steps.append(store)
+
+
+def shown(channel: Channel) -> dict[str, object]:
+    """The part of its definition that is no secret."""
+    return {"description": channel.description, "default": bool(channel.is_default)}

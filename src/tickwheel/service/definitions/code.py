@@ -1,0 +1,130 @@
+"""Jobs that executors declare in their code, kept steady through a rolling deploy.
+
+A *release* is one set of declarations. Among the releases that some executor runs, the one that arrived last decides
+each job. An old executor that restarts during a rollout changes nothing, because its release never left.
+"""
+
+import logging
+import re
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Invalid, TickwheelError
+from tickwheel.model.documents import DOCUMENT, validate
+from tickwheel.model.jobs import JobEntry, Source, load_spec
+from tickwheel.service.callers import APP_TOKEN_RIGHTS, Caller, app_caller
+from tickwheel.service.context import Request
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.people.access import digest
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.jobs import jobs_named, retired_jobs
+from tickwheel.store.definitions.releases import Release, read_releases, replace_releases
+from tickwheel.store.runs import ledger
+from tickwheel.store.sql.database import Tx
+
+log = logging.getLogger(__name__)
+
+_ENTRIES = TypeAdapter(list[JobEntry])
+_BUILT_IN = re.compile("command|http|script:.*")
+
+
+class Declared(msgspec.Struct):
+    jobs: dict[str, dict[str, Any]]
+    handlers: list[str]
+    """Its own, which tell a later version of the same program from another program in the same app."""
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.encode(self, order="sorted").decode()
+
+    @property
+    def digest(self) -> str:
+        return digest(self.text) if self.jobs or self.handlers else ""
+
+
+def declared_by(app: AppRow, jobs: list[dict[str, Any]], handlers: list[str]) -> Declared:
+    entries = validate(DOCUMENT, {"jobs": [{**job, "app": app.name} for job in jobs]}).jobs or []
+    for entry in entries:
+        app_caller(app.id, app.name).need_right_to_define(None, entry)
+    by_name = {entry["name"]: entry for entry in _ENTRIES.dump_python(entries, mode="json", exclude_none=True)}
+    if len(by_name) < len(entries):
+        raise Invalid("jobs: two have the same name; rename one")
+    return Declared(by_name, sorted(name for name in handlers if not _BUILT_IN.fullmatch(name)))
+
+
+class Code:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+
+    async def reconcile(self, app_id: int, arriving: Declared | None = None) -> None:
+        """Call it once an executor's coming or going is stored."""
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            before = {release.digest: release for release in await read_releases(tx, app_id)}
+            running = {key for key, release in before.items() if release.left_at is None}
+            # One more of the only release changes nothing, and a fleet's arrivals must not each read the whole fleet.
+            if arriving is None or running != {arriving.digest}:
+                running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
+            releases, is_new = dict(before), False
+            if arriving is not None and arriving.digest in running:
+                known = releases.get(arriving.digest)
+                is_new = known is None
+                if known is None or known.left_at is not None:
+                    releases[arriving.digest] = Release(app_id, arriving.digest, arriving.text, edit.now, None)
+            for key, release in releases.items():
+                if key not in running and release.left_at is None:
+                    releases[key] = release._replace(left_at=edit.now)
+            if not releases or (releases == before and arriving is None):
+                return
+            for app in await read_apps(tx, [app_id]):
+                await _follow(tx, edit, app, releases, redefine=releases != before, is_new=is_new)
+
+            async def store(request: Request, _: dict[int, int]) -> None:
+                await replace_releases(request.tx, app_id, list(releases.values()))
+
+            if releases != before:
+                edit.steps.append(store)
+
+        code = Caller(name="the app's code", is_app=True, rights={app_id: APP_TOKEN_RIGHTS})
+        await self.edits.make(code, compare)
+
+    async def reconcile_quietly(self, app_id: int) -> None:
+        try:
+            await self.reconcile(app_id)
+        except TickwheelError as error:
+            log.warning("declared_jobs_not_updated app_id=%d: %s", app_id, error)
+
+
+async def _follow(
+    tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool, is_new: bool
+) -> None:
+    """Bring the jobs in line and remove the releases that are over. An operator's edit lasts until the next one."""
+    declared = {key: msgspec.json.decode(release.declared, type=Declared) for key, release in releases.items()}
+    live = sorted((release for release in releases.values() if release.left_at is None), key=lambda r: r.arrived_at)
+    wanted = {name: job for release in live for name, job in declared[release.digest].jobs.items()}
+
+    def is_over(gone: Release) -> bool:
+        """Whether a successor runs: the same program, or one never seen before. Being down alone loses no job."""
+        handlers = set(declared[gone.digest].handlers)
+        same_program = any(handlers.intersection(declared[release.digest].handlers) for release in live)
+        return gone.left_at is not None and (same_program or is_new)
+
+    over = [release for release in releases.values() if is_over(release)]
+    for release in over:
+        del releases[release.digest]
+    still_declared = {name for key in releases for name in declared[key].jobs}
+    obsolete = {name for release in over for name in declared[release.digest].jobs} - still_declared
+
+    stored = {job.name: job for job in await jobs_named(tx, app.id, wanted.keys() | obsolete)}
+    for name in obsolete & stored.keys():
+        if stored[name].source == Source.CODE:
+            edit.delete_job(app, stored[name], retire=True)
+    retired = {job.name: job for job in await retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
+    for entry in _ENTRIES.validate_python(list(wanted.values())):
+        old = stored.get(entry.name)
+        if old is None or (redefine and not load_spec(old.spec).runs_code):
+            old = old or retired.get(entry.name)
+            edit.define_job(app, entry.name, old, replace(entry, paused=None) if old else entry, Source.CODE)

@@ -1,0 +1,124 @@
+"""Jobs as files: apply and export."""
+
+from collections import defaultdict
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Invalid
+from tickwheel.loops.pacing import paced, uncollected
+from tickwheel.model.apps import APP_SPEC
+from tickwheel.model.calendars import CALENDAR_SPEC
+from tickwheel.model.documents import Applied, Document
+from tickwheel.model.jobs import JobEntry, Source
+from tickwheel.service.callers import Caller, Right
+from tickwheel.service.definitions.apps import define_app
+from tickwheel.service.definitions.calendars import define_calendar
+from tickwheel.service.definitions.channels import define_channel, read_url, shown
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.lookup import app_filter
+from tickwheel.store.alerts import channels
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.calendars import read_calendars
+from tickwheel.store.definitions.jobs import JobRow, jobs_named, jobs_of
+from tickwheel.store.sql.database import Tx, chunks
+
+
+class Files:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+        self.db = edits.context.db
+
+    async def apply(self, caller: Caller, document: Document, *, dry_run: bool = False, prune: bool = False) -> Applied:
+        apps, calendars, jobs = document.apps or [], document.calendars or [], document.jobs or []
+        _refuse_repeats("apps", [app.name for app in apps])
+        _refuse_repeats("calendars", [calendar.name for calendar in calendars])
+        _refuse_repeats("jobs", [f"{job.app}/{job.name}" for job in jobs])
+        _refuse_repeats("channels", [channel.name for channel in document.channels or []])
+        given = [(each, await read_url(caller, each.name, each)) for each in document.channels or []]
+        by_app: dict[str, list[JobEntry]] = defaultdict(list, {app.name: [] for app in apps})
+        for job in jobs:
+            by_app[job.app].append(job)
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            known = {app.name: app for app in await read_apps(tx)}
+            for index, entry in enumerate(apps):
+                known[entry.name] = await define_app(tx, edit, entry, known.get(entry.name), f"apps[{index}]")
+            stored = await read_calendars(tx) if calendars else {}
+            for calendar in calendars:
+                define_calendar(edit, calendar, stored.get(calendar.name))
+            for body, channel in given:
+                await define_channel(tx, edit, body.name, body, channel)
+            for name, entries in by_app.items():
+                app = known.get(name)
+                caller.need(Right.DEFINE, app.id if app else None, name)
+                if app is None:
+                    index = jobs.index(entries[0])
+                    raise Invalid(f"jobs[{index}].app: there is no app {name!r}; add it under `apps`")
+                await _compare_jobs(tx, edit, app, entries, prune=prune)
+
+        with uncollected():
+            return _applied(await self.edits.make(caller, compare, dry_run=dry_run), dry_run)
+
+    async def export(self, caller: Caller, app_name: str | None = None) -> dict[str, list[dict[str, Any]]]:
+        caller.need_person("export")
+        async with self.db.read(seconds=120) as tx:
+            apps = sorted(await read_apps(tx, await app_filter(tx, caller, app_name)), key=lambda app: app.name)
+            calendars = await read_calendars(tx)
+            known = await channels.by_name(tx)
+            by_name = attrgetter("name")
+            rows = [(a.name, job) for a in apps for job in sorted(await jobs_of(tx, a.id), key=by_name)]
+        jobs = [_exported_job(name, job) async for name, job in paced(rows)]
+        wanted = calendars.keys() if app_name is None else {job.calendar for _, job in rows if job.calendar}
+        exported_apps = [{"name": app.name, **_without_defaults(APP_SPEC, app.spec)} for app in apps]
+        named = {name for each in (*exported_apps, *jobs) for name in each.get("alerts", {}).get("channels", ())}
+        exported_channels = [
+            {"name": name, **{field: value for field, value in shown(channel).items() if value}}
+            for name, channel in known.items()
+            if app_name is None or name in named
+        ]
+        return {
+            "apps": exported_apps,
+            **({"channels": exported_channels} if exported_channels else {}),
+            **(
+                {"calendars": [{"name": n, **_without_defaults(CALENDAR_SPEC, calendars[n])} for n in sorted(wanted)]}
+                if wanted
+                else {}
+            ),
+            "jobs": jobs,
+        }
+
+
+def _applied(edit: Edit, dry_run: bool) -> Applied:
+    return Applied(changes=edit.changes, unchanged=edit.unchanged, dry_run=dry_run, warnings=tuple(edit.warnings))
+
+
+def _refuse_repeats(section: str, names: list[str]) -> None:
+    first: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if first.setdefault(name, index) != index:
+            raise Invalid(f"{section}[{index}].name: {name!r} is also {section}[{first[name]}]; rename or remove one")
+
+
+async def _compare_jobs(tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry], *, prune: bool) -> None:
+    for part in chunks(entries):
+        names = [entry.name for entry in part] if app.id > 0 else []
+        stored = {job.name: job for job in await jobs_named(tx, app.id, names)}
+        async for entry in paced(part):
+            edit.define_job(app, entry.name, stored.get(entry.name), entry, Source.FILE)
+    if prune and app.id > 0:
+        listed = {entry.name for entry in entries}
+        async for job in paced(await jobs_of(tx, app.id, Source.FILE)):
+            if job.name not in listed:
+                edit.delete_job(app, job)
+
+
+def _without_defaults(adapter: TypeAdapter[Any], stored: str) -> dict[str, Any]:
+    return dict(adapter.dump_python(adapter.validate_json(stored), mode="json", exclude_defaults=True))
+
+
+def _exported_job(app_name: str, job: JobRow) -> dict[str, Any]:
+    paused = {} if job.paused_at is None else {"paused": True}
+    return {"app": app_name, "name": job.name, **msgspec.json.decode(job.spec), **paused}

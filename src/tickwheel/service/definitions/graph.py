@@ -1,0 +1,145 @@
+"""The graph that `depends_on` makes: keeping it sound through an edit, and finding the workflow around a job."""
+
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
+
+from tickwheel.errors import Conflict, Invalid
+from tickwheel.loops.pacing import paced
+from tickwheel.model.documents import Step
+from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of
+from tickwheel.service.callers import Caller, Right
+from tickwheel.store.definitions.edges import read_edges
+from tickwheel.store.definitions.jobs import JobRow, jobs_named
+from tickwheel.store.sql.database import Tx
+
+T = TypeVar("T")
+Key = tuple[int, str]
+"""A job, by its app's id and its name."""
+
+
+def has_parents(job: JobRow | None) -> bool:
+    return job is not None and not job.tombstone and '"depends_on":["' in job.spec
+
+
+async def stored_parents(tx: Tx) -> dict[Key, list[Key]]:
+    parents: dict[Key, list[Key]] = defaultdict(list)
+    for edge, child_name in await read_edges(tx):
+        insort(parents[edge.child_app_id, child_name], (edge.parent_app_id, edge.parent_name))
+    return parents
+
+
+async def rows_of(tx: Tx, keys: Iterable[Key]) -> dict[Key, JobRow]:
+    names = defaultdict(list)
+    for app_id, name in keys:
+        names[app_id].append(name)
+    return {(app_id, job.name): job for app_id in names for job in await jobs_named(tx, app_id, names[app_id])}
+
+
+def parent_keys(spec: JobSpec, app_name: str, app_ids: dict[str, int]) -> list[Key]:
+    """Those in apps that do not exist have the id 0."""
+    named = (parent_of(text, app_name) for text in spec.depends_on)
+    return list(dict.fromkeys((app_ids.get(app, 0), name) for app, name in named))
+
+
+def connected(parents: dict[Key, list[Key]], start: list[Key]) -> list[Key]:
+    """Every job that is linked to one of these, parents before their children."""
+    neighbours = defaultdict(list)
+    for child, of_child in parents.items():
+        for parent in of_child:
+            neighbours[child].append(parent)
+            neighbours[parent].append(child)
+    found, frontier = set(start), list(start)
+    while frontier:
+        fresh = set(neighbours[frontier.pop()]) - found
+        found |= fresh
+        frontier += fresh
+    return list(TopologicalSorter({key: parents.get(key, []) for key in sorted(found)}).static_order())
+
+
+def steps(keys: list[Key], parents: dict[Key, list[Key]], app_names: dict[int, str]) -> list[Step]:
+    """Each names only those of its parents that are among them."""
+    titles = {key: f"{app_names[key[0]]}/{key[1]}" for key in keys}
+    return [
+        Step(
+            app=app_names[key[0]], job=key[1], parents=[titles[p] for p in parents.get(key, []) if p in titles], runs=[]
+        )
+        for key in keys
+    ]
+
+
+def groups(links: Iterable[tuple[T, T]]) -> dict[T, list[T]]:
+    """For each end of a link, all that it is linked with, however far. A group's members share one list."""
+    group_of: dict[T, list[T]] = {}
+    for link in links:
+        smaller, larger = sorted((group_of.setdefault(end, [end]) for end in link), key=len)
+        if smaller is not larger:
+            larger += smaller
+            group_of.update(dict.fromkeys(smaller, larger))
+    return group_of
+
+
+async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]], app_ids: dict[str, int]) -> list[str]:
+    """Refuse an edit that makes a cycle, names no job, or leaves a job waiting for one that is gone. Gives warnings."""
+    linked = [
+        (old, new) for old, new in jobs if has_parents(new) and (old is None or old.spec != new.spec or old.tombstone)
+    ]
+    deleted = {(new.app_id, new.name) for _, new in jobs if new.tombstone and not new.retired}
+    if not linked and not deleted:
+        return []
+    app_names = {app_id: name for name, app_id in app_ids.items()}
+    before = await stored_parents(tx)
+    parents = dict(before)
+    edited = {(new.app_id, new.name): new for _, new in jobs}
+    async for key, job in paced(edited.items()):
+        parents.pop(key, None)
+        if has_parents(job):
+            parents[key] = parent_keys(load_spec(job.spec), app_names[job.app_id], app_ids)
+
+    def title(key: Key) -> str:
+        return f"{app_names.get(key[0], '?')}/{key[1]}"
+
+    involved = {key for child, of_child in parents.items() for key in (child, *of_child)}
+    rows = await rows_of(tx, involved - edited.keys()) | {key: job for key, job in edited.items() if not job.tombstone}
+    async for _, job in paced(linked):
+        child = (job.app_id, job.name)
+        for text in load_spec(job.spec).depends_on:
+            app, name = parent_of(text, app_names[job.app_id])
+            if (parent := (app_ids.get(app, 0), name)) not in before.get(child, ()):
+                caller.need(Right.VIEW, parent[0], app)  # a child is shown its parents' messages
+                if parent not in rows:
+                    raise Invalid(f"job {title(child)}: depends_on: there is no job {app}/{name}")
+    async for child, of_child in paced(parents.items()):
+        gone = deleted.intersection(of_child)
+        if gone and load_spec(rows[child].spec).depends_mode is DependsMode.ALL:
+            raise Conflict(f"job {title(child)} depends on {title(min(gone))}; change or delete it first")
+    try:
+        sorter: TopologicalSorter[Key] = TopologicalSorter()
+        async for child, of_child in paced(parents.items()):
+            sorter.add(child, *of_child)
+        order = [key async for key in paced(sorter.static_order())]
+    except CycleError as error:
+        raise Invalid(f"depends_on: these jobs make a cycle: {' -> '.join(map(title, error.args[1]))}") from None
+    unpaired = await _joins_that_never_pair(order, parents, rows)
+    return [
+        f"job {title(key)} waits for all its parents, but they share no root job or schedule, so it never starts"
+        for key in unpaired
+        if key in edited
+    ]
+
+
+async def _joins_that_never_pair(order: list[Key], parents: dict[Key, list[Key]], rows: dict[Key, JobRow]) -> list[Key]:
+    origins: dict[Key, set[object]] = {}
+    unpaired = []
+    async for key in paced(order):
+        spec = load_spec(rows[key].spec) if key in rows else None
+        inherited = [origins[parent] for parent in parents.get(key, [])]
+        if len(inherited) > 1 and spec and spec.depends_mode is DependsMode.ALL and not set.intersection(*inherited):
+            unpaired.append(key)
+        on_schedule = (
+            {(spec.cron, spec.every, spec.at, spec.zone)} if spec and spec.is_timed and not spec.jitter else set()
+        )
+        origins[key] = set().union(*inherited, on_schedule, {key})
+    return unpaired

@@ -1,0 +1,168 @@
+"""Jobs, one or a few at a time: reading, editing, pausing and deleting."""
+
+from collections.abc import Iterable
+from dataclasses import fields
+from datetime import datetime
+from typing import Literal
+
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, Invalid
+from tickwheel.model.documents import Page, Preview, Times, validate
+from tickwheel.model.fields import Name
+from tickwheel.model.jobs import JobBody, JobInfo, JobSpec, JobState, JobVersion, Source, load_spec
+from tickwheel.model.timing import timing_of
+from tickwheel.model.values import from_ms, storable, to_ms
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.service.callers import Caller
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.lookup import app_filter, find_app, find_job, is_name, read_cursor
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.definitions.calendars import read_calendars
+from tickwheel.store.definitions.jobs import JobRow, earlier_versions, job_page, jobs_named
+from tickwheel.store.runs import history, ledger
+from tickwheel.store.sql.database import Tx
+
+LAST_INSTANT = 250_000_000_000_000  # within the year 9999, beyond which there is no datetime
+HIDDEN = "(not shown to an app's token)"
+
+_INFO = TypeAdapter(JobInfo)
+_NAMED = TypeAdapter(dict[str, Name])
+_SPEC_FIELDS = [each.name for each in fields(JobSpec)]
+
+
+class Jobs:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+        self.context = edits.context
+        self.db = self.context.db
+
+    async def info(self, tx: Tx, caller: Caller, app: AppRow, row: JobRow) -> JobInfo:
+        spec, now = load_spec(row.spec), self.context.now()
+        timing = timing_of(spec, f"{app.name}/{row.name}", self.context.engine.zone, row.calendar_spec, app.window)
+        next_due, has_time_left = None, False
+        if row.paused_at is None and spec.fixed_delay:
+            next_due = (await ledger.next_due_times(tx, [row.id])).get(row.id)
+            has_time_left = next_due is not None
+            next_due = await history.planned_at(tx, row.id, now) if next_due == NEVER else next_due
+        elif row.paused_at is None and timing.schedule:
+            next_due, has_time_left = timing.next_run_after(now), timing.schedule.next_after(now) is not None
+        if row.paused_at is not None:
+            state = JobState.PAUSED
+        elif now >= app.held_from:
+            state = JobState.HELD
+        else:
+            state = JobState.ACTIVE if has_time_left else JobState.FINISHED if row.timed else JobState.MANUAL
+        shown = {name: getattr(spec, name) for name in _SPEC_FIELDS}
+        if spec.runs_code and caller.is_app:
+            shown |= {"params": HIDDEN, "script": spec.script and {"language": spec.script.language, "source": HIDDEN}}
+        return _INFO.validate_python(
+            shown
+            | {"id": row.id, "app": app.name, "name": row.name, "paused": row.paused_at is not None, "state": state}
+            | {"next_due_at": next_due and from_ms(next_due).astimezone(timing.zone)}
+            | {"source": row.source, "version": row.version, "updated_at": from_ms(row.updated_at)}
+        )
+
+    async def get(self, caller: Caller, app: str, name: str) -> JobInfo:
+        async with self.db.read() as tx:
+            return await self.info(tx, caller, *await find_job(tx, caller, app, name))
+
+    async def page(
+        self,
+        caller: Caller,
+        *,
+        app: str | None = None,
+        job: str | None = None,
+        state: JobState | None = None,
+        search: str | None = None,
+        limit: int = 100,
+        cursor: str | None = None,
+    ) -> Page[JobInfo]:
+        (after,) = read_cursor(cursor, 1) or [0]
+        async with self.db.read() as tx:
+            app_ids = await app_filter(tx, caller, app)
+            if job is not None and not is_name(job):
+                return Page([])
+            rows = await job_page(
+                tx,
+                app_ids=app_ids,
+                name=job,
+                state=state,
+                search=search and storable(search.strip()),
+                now=self.context.now(),
+                after_id=after,
+                limit=limit + 1,
+            )
+            apps = {row.id: row for row in await read_apps(tx, {row.app_id for row in rows})}
+            items = [await self.info(tx, caller, apps[row.app_id], row) for row in rows[:limit]]
+        return Page(items, str(items[-1].id) if len(rows) > limit else None)
+
+    async def versions(
+        self, caller: Caller, app: str, name: str, *, limit: int = 100, cursor: str | None = None
+    ) -> Page[JobVersion]:
+        caller.need_person("read a job's versions")
+        async with self.db.read() as tx:
+            _, job = await find_job(tx, caller, app, name)
+            (below,) = read_cursor(cursor, 1) or [job.version + 1]
+            rows = [(job.version, job.updated_at, job.spec)] if job.version < below else []
+            rows += await earlier_versions(tx, job.id, below=min(below, job.version), limit=limit + 1)
+        items = [
+            JobVersion(version=n, saved_at=from_ms(at), definition=load_spec(text)) for n, at, text in rows[:limit]
+        ]
+        return Page(items, str(items[-1].version) if len(rows) > limit else None)
+
+    async def put(
+        self,
+        caller: Caller,
+        app_name: str,
+        name: str,
+        body: JobBody,
+        *,
+        source: Source = Source.API,
+        version: int | None = None,
+    ) -> JobInfo:
+        """With a `version`, only if that is still the job's; 0 stands for a job that does not exist."""
+        name = validate(_NAMED, {"name": name})["name"]
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            app = await find_app(tx, caller, app_name)
+            old = next(iter(await jobs_named(tx, app.id, [name])), None)
+            if version is not None and version != (current := old.version if old else 0):
+                what = (
+                    "exists already" if not version else f"is at version {current} now" if old else "has been deleted"
+                )
+                raise Conflict(f"job {app.name}/{name} {what}; nothing was saved, so look at it again first")
+            edit.define_job(app, name, old, body, source)
+
+        await self.edits.make(caller, compare)
+        return await self.get(caller, app_name, name)
+
+    async def change(
+        self, caller: Caller, action: Literal["pause", "resume", "delete"], jobs: Iterable[tuple[str, str]]
+    ) -> None:
+        """Do it to all these jobs, each given by app and name, or to none."""
+        named = dict.fromkeys(jobs)
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            for app_name, name in named:
+                app, job = await find_job(tx, caller, app_name, name)
+                if action == "delete":
+                    edit.delete_job(app, job)
+                else:
+                    edit.pause_job(app, job, action == "pause")
+
+        await self.edits.make(caller, compare)
+
+    async def preview(self, caller: Caller, asked: Preview) -> Times:
+        calendar = None
+        if asked.calendar is not None:
+            async with self.db.read() as tx:
+                calendar = (await read_calendars(tx)).get(asked.calendar)
+            if calendar is None:
+                raise Invalid(f"calendar: there is no calendar {asked.calendar!r}")
+        timing = timing_of(asked, f"{asked.app}/{asked.job}", self.context.engine.zone, calendar)
+        times: list[datetime] = []
+        after = self.context.now() if asked.after is None else to_ms(asked.after)
+        while len(times) < asked.count and (due := timing.next_run_after(after)) is not None and due < LAST_INSTANT:
+            times.append(from_ms(after := due).astimezone(timing.zone))
+        return Times(times)

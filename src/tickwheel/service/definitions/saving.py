@@ -1,0 +1,135 @@
+"""Turns an edit into rows before the definitions are locked, so that the lock is held for the writing alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING
+
+from tickwheel.loops.pacing import paced
+from tickwheel.model.jobs import load_spec
+from tickwheel.service.context import Request
+from tickwheel.service.definitions import graph
+from tickwheel.store import cluster
+from tickwheel.store.alerts import incidents
+from tickwheel.store.definitions import census
+from tickwheel.store.definitions.apps import AppRow, read_apps, save_apps
+from tickwheel.store.definitions.calendars import save_calendars
+from tickwheel.store.definitions.edges import Edge, edge_batch, remove_edges
+from tickwheel.store.definitions.jobs import JobRow, JobWrites, live_job_ids
+from tickwheel.store.people.audit import audit_batch
+from tickwheel.store.people.tokens import replace_token
+from tickwheel.store.runs.inbox import ITEMS_A_NOTE, AppChanged, JobsChanged
+from tickwheel.store.sql import bulk
+from tickwheel.store.sql.bulk import Batch
+from tickwheel.store.sql.database import Tx, chunks
+
+if TYPE_CHECKING:
+    from tickwheel.service.definitions.edits import Edit
+
+
+@dataclass(slots=True)
+class Saving:
+    """It holds only while the definitions stay as they were read, since the new ids follow from them."""
+
+    edit: "Edit"
+    app_ids: dict[int, int] = field(default_factory=dict)
+    """For the negative id of each new app, its real one."""
+    new_apps: list[AppRow] = field(default_factory=list)
+    last_ids: dict[str, int] = field(default_factory=dict)
+    """By counter."""
+    batches: list[Batch] = field(default_factory=list)
+    counts: census.Changes = field(default_factory=census.Changes)
+    unwatched: list[int] = field(default_factory=list)
+    unlinked: list[int] = field(default_factory=list)
+    affected: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """By app, the jobs that its leader must read anew."""
+
+    async def prepare(self, tx: Tx) -> None:
+        edit = self.edit
+        if edit.new_apps:
+            last = max(await cluster.counter(tx, cluster.APP_IDS), *(app.id for app in edit.new_apps))
+            self.app_ids = dict(zip((app.id for app in edit.new_apps if app.id < 0), count(last + 1)))
+            self.new_apps = [app._replace(id=self.app_ids.get(app.id, app.id)) for app in edit.new_apps]
+            self.last_ids[cluster.APP_IDS] = last + len(self.app_ids)
+        jobs = await self._numbered_jobs(tx)
+        writes = JobWrites()
+        async for old, new in paced(jobs):
+            writes.add(old, new)
+            self.counts.add(old, new)
+            self.affected[new.app_id].add(new.id)
+        self.batches += writes.batches()
+        watches = [
+            incidents.watch_of(new, edit.now) async for old, new in paced(jobs) if incidents.watch_differs(old, new)
+        ]
+        edited = {old.id for old, _ in jobs if old} if watches else set()
+        self.unwatched = [watch.job_id for watch in watches if watch.job_id in edited]
+        self.batches.append(incidents.watch_batch(watches))
+        await self._link(tx, jobs)
+        for name in edit.calendars:
+            for app_id, job_id in await live_job_ids(tx, calendar=name):
+                self.affected[app_id].add(job_id)
+        ids = self.app_ids
+        audit = [row._replace(app_id=ids[row.app_id]) if row.app_id in ids else row async for row in paced(edit.audit)]
+        self.batches.append(audit_batch(audit))
+
+    async def _numbered_jobs(self, tx: Tx) -> list[tuple[JobRow | None, JobRow]]:
+        given = [new.id for old, new in self.edit.jobs if old is None]
+        if not given:
+            return self.edit.jobs
+        last = max(await cluster.counter(tx, cluster.JOB_IDS), max(given))
+        self.last_ids[cluster.JOB_IDS] = last + given.count(0)
+        ids = count(last + 1)
+        return [
+            (old, new if old else JobRow(new.id or next(ids), self.app_ids.get(new.app_id, new.app_id), *new[2:]))
+            async for old, new in paced(self.edit.jobs)
+        ]
+
+    async def _link(self, tx: Tx, jobs: list[tuple[JobRow | None, JobRow]]) -> None:
+        """A parent's leader keeps its children in memory, so a parent that gains or loses one is affected too."""
+        had = [old async for old, _ in paced(jobs) if old is not None and graph.has_parents(old)]
+        have = [new async for _, new in paced(jobs) if graph.has_parents(new)]
+        if not (had or have):
+            return
+        ids = {app.name: app.id for app in (*await read_apps(tx), *self.new_apps)}
+        names = {app_id: name for name, app_id in ids.items()}
+
+        async def edges_of(children: list[JobRow]) -> set[Edge]:
+            return {
+                Edge(job.id, *key, job.app_id)
+                async for job in paced(children)
+                for key in graph.parent_keys(load_spec(job.spec), names[job.app_id], ids)
+            }
+
+        old_edges, new_edges = await edges_of(had), await edges_of(have)
+        self.unlinked = [job.id for job in had]
+        self.batches.append(edge_batch([edge for edge in new_edges if edge.parent_app_id]))
+        parents = {(edge.parent_app_id, edge.parent_name) for edge in old_edges ^ new_edges}
+        for parent in (await graph.rows_of(tx, parents)).values():
+            self.affected[parent.app_id].add(parent.id)
+
+    async def write(self, request: Request, now: Callable[[], int]) -> None:
+        edit, tx = self.edit, request.tx
+        for counter, last in self.last_ids.items():
+            await cluster.skip_to(tx, counter, last)
+        await save_apps(tx, new=self.new_apps, changed=edit.changed_apps)
+        rekeyed = set()
+        for token, overlap_ms in edit.tokens:
+            rekeyed.add(app_id := self.app_ids.get(token.owner_id, token.owner_id))
+            await replace_token(tx, token._replace(owner_id=app_id), earlier_until=edit.now + overlap_ms)
+        for app_id in rekeyed | {app.id for app in (*self.new_apps, *edit.changed_apps)}:
+            request.tell(app_id, AppChanged(token_changed=app_id in rekeyed))
+        await save_calendars(tx, edit.calendars)
+        await incidents.remove_watches(tx, self.unwatched)
+        await remove_edges(tx, self.unlinked)
+        await bulk.write(tx, self.batches)
+        await self.counts.save(tx)
+        for app_id, job_ids in sorted(self.affected.items()):
+            tell_jobs_changed(request, app_id, job_ids, now())
+        for step in edit.steps:
+            await step(request, self.app_ids)
+
+
+def tell_jobs_changed(request: Request, app_id: int, job_ids: Iterable[int], at: int, backdated: bool = False) -> None:
+    for part in chunks(sorted(job_ids), ITEMS_A_NOTE // 2):
+        request.tell(app_id, JobsChanged(part, at, backdated))

@@ -1,0 +1,118 @@
+"""From a token to a caller."""
+
+import hashlib
+import secrets
+
+import msgspec
+
+from tickwheel.errors import Invalid, Unauthorized
+from tickwheel.loops.alarms import monotonic_ms
+from tickwheel.model.apps import APP_SPEC
+from tickwheel.model.users import Role, TokenKind
+from tickwheel.service.callers import RIGHTS, Caller, app_caller
+from tickwheel.service.context import Context
+from tickwheel.store import cluster
+from tickwheel.store.definitions.apps import AppRow, read_apps
+from tickwheel.store.people.tokens import TokenRow, find_token, read_tokens, replace_token
+from tickwheel.store.people.users import UserRow, read_user
+from tickwheel.store.sql.database import Tx
+
+XXL_TOKENS_FRESH_MS = 1000
+
+
+class StoredRights(msgspec.Struct, kw_only=True):
+    admin: bool = False
+    roles: dict[int, Role] = {}
+    scripts: bool = False
+    disabled: bool = False
+
+    @classmethod
+    def of(cls, user: UserRow) -> "StoredRights":
+        return msgspec.json.decode(user.rights, type=cls)
+
+    @property
+    def text(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def new_token() -> str:
+    return "tw_" + secrets.token_urlsafe(32)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+async def _caller_of(tx: Tx, token: TokenRow) -> Caller | None:
+    if token.kind == TokenKind.ADMIN:
+        return Caller(name="the administrator's token", is_admin=True)
+    if token.kind == TokenKind.APP:
+        apps = await read_apps(tx, [token.owner_id])
+        return app_caller(token.owner_id, apps[0].name, token.expires_at) if apps else None
+    user = await read_user(tx, token.owner_id)
+    if user is None or (stored := StoredRights.of(user)).disabled:
+        return None
+    return Caller(
+        name=user.name,
+        is_admin=stored.admin,
+        rights={app_id: RIGHTS[role] for app_id, role in stored.roles.items()},
+        writes_scripts=stored.scripts,
+        user_id=user.id,
+        token_digest=token.digest,
+        expires_at=token.expires_at,
+    )
+
+
+class Access:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._revision = -1
+        self._read_at = -XXL_TOKENS_FRESH_MS
+        self._by_xxl_token: dict[str, list[AppRow]] = {}
+        self._without_token: list[AppRow] = []
+
+    async def authenticate(self, token: str | None, *, session: str | None = None) -> Caller:
+        """A session is good only for the face that `Users.log_in` made it for, and is never a bearer token."""
+        if not token:
+            raise Unauthorized("no token was given; send `Authorization: Bearer TOKEN`, or set TICKWHEEL_TOKEN")
+        async with self.context.db.read() as tx:
+            found = await find_token(tx, digest(token))
+            fits = found is not None and (found.label if found.kind == TokenKind.SESSION else None) == session
+            caller = await _caller_of(tx, found) if found and fits else None
+        if caller is None or (caller.expires_at is not None and caller.expires_at <= self.context.now()):
+            raise Unauthorized("the token is not known here, or has expired; check TICKWHEEL_TOKEN")
+        return caller
+
+    async def set_up_admin(self, token: str | None) -> str | None:
+        """Put the given token in force. With none given and none stored, make one up and return it, this once."""
+        async with self.context.db.write() as tx:
+            await cluster.take(tx, cluster.DEFINITIONS, 1)
+            if token is None and await read_tokens(tx, [TokenKind.ADMIN]):
+                return None
+            chosen = token or new_token()
+            taken = await find_token(tx, digest(chosen))
+            if taken is not None and taken.kind != TokenKind.ADMIN:
+                raise Invalid("TICKWHEEL_ADMIN_TOKEN is an app's or a user's token already; choose another")
+            now = self.context.now()
+            await replace_token(tx, TokenRow(digest(chosen), TokenKind.ADMIN, 0, "", now), earlier_until=now)
+        return None if token else chosen
+
+    async def xxl_apps(self, token: str, *, fresh: bool = False) -> list[AppRow]:
+        """The apps that an XXL token opens. Every callback asks, so an answer is good for a moment."""
+        known = token in self._by_xxl_token or self._without_token
+        if fresh or not known or monotonic_ms() - self._read_at > XXL_TOKENS_FRESH_MS:
+            await self._read_xxl_tokens()
+        return self._by_xxl_token.get(token, []) + self._without_token
+
+    async def _read_xxl_tokens(self) -> None:
+        async with self.context.db.read() as tx:
+            revision = await cluster.counter(tx, cluster.DEFINITIONS)
+            apps = await read_apps(tx) if revision > self._revision else []
+        self._read_at = monotonic_ms()
+        if revision > self._revision:
+            self._revision, self._by_xxl_token, self._without_token = revision, {}, []
+            for app in apps:
+                if APP_SPEC.validate_json(app.spec, extra="ignore").xxl_without_token:
+                    self._without_token.append(app)
+                elif app.xxl_token:
+                    self._by_xxl_token.setdefault(app.xxl_token, []).append(app)

@@ -1,0 +1,281 @@
+"""Users, their passwords, sessions and personal tokens."""
+
+import asyncio
+import dataclasses
+import hashlib
+import secrets
+from functools import cache
+
+import argon2
+from pydantic import TypeAdapter
+
+from tickwheel.errors import Conflict, Forbidden, Invalid, NotFound, Throttled, Unauthorized
+from tickwheel.model.documents import validate
+from tickwheel.model.fields import Name
+from tickwheel.model.users import Password, PasswordChange, TokenInfo, TokenKind, TokenRequest, UserBody, UserInfo
+from tickwheel.model.values import MILLISECOND, excerpt, from_ms
+from tickwheel.service.callers import Caller
+from tickwheel.service.context import Context
+from tickwheel.service.lookup import is_name
+from tickwheel.service.people.access import StoredRights, digest, new_token
+from tickwheel.service.people.audit import entry
+from tickwheel.store import cluster
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.people.audit import write_audit
+from tickwheel.store.people.tokens import TokenRow, add_token, delete_token, delete_tokens, find_token, read_tokens
+from tickwheel.store.people.users import (
+    UserRow,
+    count_attempt,
+    delete_user,
+    forget_attempts,
+    read_user,
+    read_users,
+    save_users,
+    uncount_attempt,
+)
+from tickwheel.store.sql.database import Tx
+
+ADMIN = "admin"
+GIVEN_PASSWORD = "given_admin_password_hash"
+SESSION_MS = 7 * 86_400_000
+THROTTLE_MS = 300_000
+ATTEMPTS_A_USER_AND_ADDRESS = 5
+ATTEMPTS_A_USER = 50
+ATTEMPTS_AN_ADDRESS = 100
+TOKEN_ID_CHARS = 16
+
+_OWN_TOKENS = (TokenKind.PERSONAL, TokenKind.SESSION)
+_HASHER = argon2.PasswordHasher(time_cost=2, memory_cost=19_456, parallelism=1)
+_NAME = TypeAdapter(dict[str, Name])
+_PASSWORD = TypeAdapter(dict[str, Password])
+
+
+def hash_password(password: str) -> str:
+    return _HASHER.hash(password.encode(errors="replace"))
+
+
+def wrap_digest(algorithm: str, hex_digest: str) -> str:
+    """Store another system's unsalted `md5` or `sha256` of a password. The first login replaces it."""
+    return algorithm + hash_password(hex_digest.lower())
+
+
+@cache
+def _nobodys_hash() -> str:
+    return hash_password(secrets.token_hex())
+
+
+def _matches(stored: str | None, password: str) -> bool:
+    """Takes as long for a user who does not exist."""
+    algorithm, _, rest = (stored or _nobodys_hash()).partition("$")
+    secret = password.encode(errors="replace")
+    try:
+        return _HASHER.verify(f"${rest}", hashlib.new(algorithm, secret).hexdigest() if algorithm else secret)
+    except argon2.exceptions.VerificationError:
+        return False
+
+
+class Users:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.db = context.db
+        self._hashing = asyncio.Semaphore(1)  # so that logins can never take more than one core from the engine
+
+    async def _hash(self, password: str) -> str:
+        async with self._hashing:
+            return await asyncio.to_thread(hash_password, password)
+
+    async def _check(self, name: str, password: str, address: str) -> UserRow:
+        period = self.context.now() // THROTTLE_MS
+        keys = [digest(f"both {address} {name}"), digest(f"user {name}"), digest(f"address {address}")]
+        async with self.db.write() as tx:
+            counts = await count_attempt(tx, keys, period)
+            user = await read_user(tx, name) if is_name(name) else None
+        limits = (ATTEMPTS_A_USER_AND_ADDRESS, ATTEMPTS_A_USER, ATTEMPTS_AN_ADDRESS)
+        if any(count > limit for count, limit in zip(counts, limits, strict=True)):
+            await self._uncount(keys, period)
+            raise Throttled("too many wrong passwords; try again in a few minutes")
+        async with self._hashing:
+            matches = await asyncio.to_thread(_matches, user.password_hash if user else None, password[:1024])
+        if user is None or not matches or StoredRights.of(user).disabled:
+            raise Unauthorized("the user name or the password is wrong")
+        await self._uncount(keys, period)
+        return user
+
+    async def _uncount(self, keys: list[str], period: int) -> None:
+        async with self.db.write() as tx:
+            await uncount_attempt(tx, keys, period)
+
+    async def log_in(self, name: str, password: str, *, face: str, address: str) -> str:
+        """A new session's token, good for that face of the server only. `address` is the client's."""
+        user = await self._check(name.strip(), password, address)
+        rehashed = None if str(user.password_hash).startswith("$") else await self._hash(password)
+        token, now = new_token(), self.context.now()
+        async with self.db.write() as tx:
+            await cluster.lock(tx, cluster.DEFINITIONS)  # were it counted, it would make an apply start over
+            if (current := await read_user(tx, user.id)) is None or current.password_hash != user.password_hash:
+                raise Unauthorized("the password has just been changed; log in again")
+            if rehashed:
+                await cluster.take(tx, cluster.DEFINITIONS, 1)
+                await save_users(tx, [current._replace(password_hash=rehashed)])
+            await add_token(tx, TokenRow(digest(token), TokenKind.SESSION, user.id, face, now, now + SESSION_MS))
+        return token
+
+    async def log_out(self, caller: Caller) -> None:
+        async with self.db.write() as tx:
+            await delete_token(tx, caller.token_digest)
+
+    async def set_up_admin(self, password: str | None, *, reset: bool = False) -> str | None:
+        """Make the user `admin` if there is no user yet, or with `reset` in any case. Returns a made-up password.
+
+        A given password takes effect once, so that a restart does not undo a change made in the console.
+        """
+        async with self.db.read() as tx:
+            exists, last_given = bool(await read_users(tx)), (await cluster.settings(tx)).get(GIVEN_PASSWORD)
+        if exists and not reset:
+            if password is None or await asyncio.to_thread(_matches, last_given, password):
+                return None
+            reset = True
+        chosen = password or secrets.token_urlsafe(12)
+        hashed = await self._hash(validate(_PASSWORD, {"TICKWHEEL_ADMIN_PASSWORD": chosen})["TICKWHEEL_ADMIN_PASSWORD"])
+        async with self.db.write() as tx:
+            await cluster.take(tx, cluster.DEFINITIONS, 1)
+            if not reset and await read_users(tx):
+                return None
+            old = await read_user(tx, ADMIN)
+            user_id = old.id if old else (await cluster.take(tx, cluster.USER_IDS, 1)).start
+            await save_users(tx, [UserRow(user_id, ADMIN, hashed, StoredRights(admin=True).text)])
+            await delete_tokens(tx, [TokenKind.SESSION], user_id)
+            await forget_attempts(tx)
+            if password:
+                await cluster.set_setting(tx, GIVEN_PASSWORD, hashed)
+            if reset:
+                now = await tx.now()
+                await write_audit(tx, [entry(now, Caller(name="the command line"), "user.password", None, ADMIN)])
+        return None if password else chosen
+
+    async def _info(self, tx: Tx, users: list[UserRow]) -> list[UserInfo]:
+        names = {app.id: app.name for app in await read_apps(tx)}
+        return [
+            UserInfo(
+                id=user.id,
+                name=user.name,
+                admin=(stored := StoredRights.of(user)).admin,
+                roles={names[app_id]: role for app_id, role in stored.roles.items() if app_id in names},
+                scripts=stored.scripts,
+                disabled=stored.disabled,
+                has_password=user.password_hash is not None,
+            )
+            for user in users
+        ]
+
+    async def all(self, caller: Caller) -> list[UserInfo]:
+        caller.need_admin("list the users")
+        async with self.db.read() as tx:
+            return await self._info(tx, await read_users(tx))
+
+    async def put(self, caller: Caller, name: str, body: UserBody) -> UserInfo:
+        caller.need_admin("change users")
+        name = validate(_NAME, {"name": name})["name"]
+        hashed = body.password and await self._hash(body.password)
+        async with self.db.write() as tx:
+            await cluster.take(tx, cluster.DEFINITIONS, 1)
+            ids = {app.name: app.id for app in await read_apps(tx)}
+            if unknown := body.roles.keys() - ids.keys():
+                raise Invalid(f"roles: there is no app {min(unknown)!r}")
+            old = await read_user(tx, name)
+            if old is None and not hashed:
+                raise Invalid("password: a new user needs one")
+            if old is not None and old.id == caller.user_id and (body.disabled or not body.admin):
+                raise Conflict("you cannot lock yourself out; ask another administrator")
+            roles = {ids[app]: role for app, role in body.roles.items()}
+            rights = StoredRights(admin=body.admin, roles=roles, scripts=body.scripts, disabled=body.disabled)
+            user_id = old.id if old else (await cluster.take(tx, cluster.USER_IDS, 1)).start
+            new = UserRow(user_id, name, hashed or (old.password_hash if old else None), rights.text)
+            await save_users(tx, [new])
+            if hashed or body.disabled:
+                await delete_tokens(tx, [TokenKind.SESSION], user_id, keep=caller.token_digest)
+            *before, after = await self._info(tx, [old, new] if old else [new])
+            was = dataclasses.asdict(before[0]) if before else None
+            now_is = dataclasses.asdict(after) | ({"password": "(changed)"} if hashed else {})
+            action = "user.update" if old else "user.create"
+            await write_audit(tx, [entry(self.context.now(), caller, action, None, name, was, now_is)])
+        return after
+
+    async def delete(self, caller: Caller, name: str) -> None:
+        caller.need_admin("change users")
+        async with self.db.write() as tx:
+            await cluster.take(tx, cluster.DEFINITIONS, 1)
+            user = await read_user(tx, name) if is_name(name) else None
+            if user is None:
+                raise NotFound(f"there is no user {excerpt(name)}")
+            if user.id == caller.user_id:
+                raise Conflict("you cannot delete yourself; ask another administrator")
+            was = dataclasses.asdict((await self._info(tx, [user]))[0])
+            await delete_user(tx, user.id)
+            await delete_tokens(tx, _OWN_TOKENS, user.id)
+            await write_audit(tx, [entry(self.context.now(), caller, "user.delete", None, name, was)])
+
+    async def change_password(self, caller: Caller, change: PasswordChange, address: str) -> None:
+        """The caller's own. Its other sessions end."""
+        user_id = _own_id(caller)
+        await self._check(caller.name, change.current_password, address)
+        hashed = await self._hash(change.password)
+        async with self.db.write() as tx:
+            await cluster.take(tx, cluster.DEFINITIONS, 1)
+            if user := await read_user(tx, user_id):
+                await save_users(tx, [user._replace(password_hash=hashed)])
+            await delete_tokens(tx, [TokenKind.SESSION], user_id, keep=caller.token_digest)
+            await write_audit(tx, [entry(self.context.now(), caller, "user.password", None, caller.name)])
+
+    async def new_token(self, caller: Caller, asked: TokenRequest) -> str:
+        """A personal token has its user's rights, whatever they are when it is used."""
+        token, now = new_token(), self.context.now()
+        row = TokenRow(
+            digest(token), TokenKind.PERSONAL, _own_id(caller), asked.name, now, now + asked.expires_in // MILLISECOND
+        )
+        async with self.db.write() as tx:
+            using = await find_token(tx, caller.token_digest)
+            if using is None or using.kind != TokenKind.SESSION:
+                raise Forbidden("a token cannot make another, which would outlive it; log in to the console")
+            await add_token(tx, row)
+            after = {"name": asked.name, "expires_at": from_ms(row.expires_at or 0)}
+            await write_audit(tx, [entry(now, caller, "token.create", None, caller.name, None, after)])
+        return token
+
+    async def _tokens(self, tx: Tx, caller: Caller) -> list[tuple[TokenRow, str]]:
+        names = {user.id: user.name for user in await read_users(tx)}
+        rows = await read_tokens(tx, _OWN_TOKENS, None if caller.is_admin else _own_id(caller))
+        now = self.context.now()
+        return [(row, names[row.owner_id]) for row in rows if row.owner_id in names and (row.expires_at or 0) > now]
+
+    async def tokens(self, caller: Caller) -> list[TokenInfo]:
+        """Sessions and personal tokens: one's own, or for an administrator everybody's."""
+        async with self.db.read() as tx:
+            found = await self._tokens(tx, caller)
+        return [
+            TokenInfo(
+                id=row.digest[:TOKEN_ID_CHARS],
+                kind=TokenKind(row.kind),
+                user=user,
+                name=row.label,
+                created_at=from_ms(row.created_at),
+                expires_at=from_ms(row.expires_at or 0),
+            )
+            for row, user in sorted(found, key=lambda each: -each[0].created_at)
+        ]
+
+    async def revoke(self, caller: Caller, token_id: str) -> None:
+        async with self.db.write() as tx:
+            for row, user in await self._tokens(tx, caller):
+                if row.digest[:TOKEN_ID_CHARS] == token_id:
+                    await delete_token(tx, row.digest)
+                    was = {"kind": row.kind, "name": row.label}
+                    await write_audit(tx, [entry(self.context.now(), caller, "token.revoke", None, user, was)])
+                    return
+        raise NotFound(f"there is no token or session {excerpt(token_id)}")
+
+
+def _own_id(caller: Caller) -> int:
+    if caller.user_id is None:
+        raise Forbidden(f"{caller.name} is not a user's; log in as one")
+    return caller.user_id

@@ -1,0 +1,1 @@
+"""Starting runs by hand, and reading what became of them."""

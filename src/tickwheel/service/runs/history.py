@@ -1,0 +1,132 @@
+"""Reading runs and their logs, and killing them."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import msgspec
+
+from tickwheel.errors import Conflict
+from tickwheel.model.apps import LinkKind, link_of
+from tickwheel.model.documents import Page
+from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State
+from tickwheel.model.values import from_ms, gap_notice
+from tickwheel.service.callers import Caller, Right
+from tickwheel.service.context import Context
+from tickwheel.service.lookup import app_filter, find_run, is_name, read_cursor
+from tickwheel.service.people.audit import entry
+from tickwheel.service.runs.xxl_logs import ReadXxlLog, XxlLogs
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.definitions.jobs import job_ids_named
+from tickwheel.store.people.audit import write_audit
+from tickwheel.store.runs import history, ledger
+from tickwheel.store.runs.history import NamedRun
+from tickwheel.store.runs.inbox import Kill
+
+CHUNKS_A_PAGE = 500
+CHARS_A_PAGE = 1_000_000
+
+
+def _instant(ms: int | None) -> datetime | None:
+    return None if ms is None else from_ms(ms)
+
+
+def run_info(named: NamedRun) -> RunInfo:
+    run = named.run
+    return RunInfo(
+        id=run.id,
+        app=named.app,
+        job=named.job,
+        state=State(run.state),
+        reason=Reason(run.reason) if run.reason else None,
+        cause=Cause(run.cause),
+        due_at=from_ms(run.due_at),
+        last_due_at=_instant(run.last_due_at),
+        sent_at=_instant(run.sent_at),
+        started_at=_instant(run.started_at),
+        finished_at=_instant(run.finished_at),
+        lateness_ms=None if run.started_at is None else run.started_at - run.ready_at,
+        attempt=run.attempt,
+        shard_index=run.shard_index,
+        shard_total=run.shard_total,
+        executor=run.executor,
+        params=run.params,
+        parents=msgspec.json.decode(run.inputs).get("parents", {}) if run.inputs else {},
+        message=run.message,
+        progress=run.progress,
+        count=run.due_count,
+    )
+
+
+class Runs:
+    def __init__(self, context: Context, read_xxl_log: ReadXxlLog) -> None:
+        self.context = context
+        self.db = context.db
+        self.xxl_logs = XxlLogs(context, read_xxl_log)
+
+    async def get(self, caller: Caller, run_id: int) -> RunInfo:
+        async with self.db.read() as tx:
+            return run_info(await find_run(tx, caller, run_id))
+
+    async def fire(self, caller: Caller, run_id: int) -> list[RunInfo]:
+        async with self.db.read() as tx:
+            run = (await find_run(tx, caller, run_id)).run
+            return [run_info(each) for each in await history.fire(tx, run.job_id, run.due_at, run.fire_key)]
+
+    async def page(
+        self,
+        caller: Caller,
+        *,
+        app: str | None,
+        job: str | None,
+        states: Collection[State],
+        limit: int,
+        cursor: str | None,
+    ) -> Page[RunInfo]:
+        due_at, run_id = read_cursor(cursor, 2) or (None, None)
+        async with self.db.read() as tx:
+            app_ids = await app_filter(tx, caller, app)
+            if job is None:
+                found = await history.runs(tx, app_ids, states, before=run_id, limit=limit + 1)
+            else:
+                job_ids = await job_ids_named(tx, app_ids, job) if is_name(job) else []
+                before = None if due_at is None or run_id is None else (due_at, run_id)
+                found = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=limit + 1)
+        last = found[limit - 1].run if len(found) > limit else None
+        return Page([run_info(each) for each in found[:limit]], last and f"{last.due_at}_{last.id}")
+
+    async def log(self, caller: Caller, run_id: int, offset: int = 0) -> LogPage:
+        async with self.db.read() as tx:
+            run = (await find_run(tx, caller, run_id)).run  # before its chunks, or an end in between would hide some
+            chunks = await history.log_chunks(tx, run, offset=offset, limit=CHUNKS_A_PAGE)
+            apps = await read_apps(tx, [run.app_id])
+        ended = run.state not in OPEN
+        if run.executor and link_of(run.executor) is LinkKind.XXL and (run.started_at or run.sent_at):
+            return await self.xxl_logs.page(apps[0], run, chunks, offset)
+        parts, size, more = [], 0, len(chunks) == CHUNKS_A_PAGE
+        for start, text in chunks:
+            if size >= CHARS_A_PAGE:
+                more = True
+                break
+            if start > offset:
+                parts.append(gap_notice(start - offset))
+            parts.append(text[max(offset - start, 0) :])
+            size += len(parts[-1])
+            offset = max(offset, start + len(text))
+        return LogPage("".join(parts), offset, ended and not more)
+
+    async def kill(self, caller: Caller, run_id: int) -> list[RunInfo]:
+        """The run first. Any others are runs of its job that its XXL executor cannot help ending with it."""
+        async with self.context.request() as request:
+            run, app, job = await find_run(request.tx, caller, run_id)
+            caller.need(Right.OPERATE, run.app_id, app)
+            if run.state not in OPEN:
+                raise Conflict(f"run {run_id} has ended already, as {run.state}")
+            request.tell(run.app_id, Kill(run_id))
+            killed = entry(self.context.now(), caller, "run.kill", run.app_id, f"{app}/{job}", None, {"runs": [run_id]})
+            await write_audit(request.tx, [killed])
+            companions = []
+            if run.executor and link_of(run.executor) is LinkKind.XXL:
+                companions = await ledger.open_run_ids(request.tx, run.app_id, run.job_id, run.executor)
+        async with self.db.read() as tx:
+            found = [await history.run(tx, each) for each in (run_id, *(each for each in companions if each != run_id))]
+        return [run_info(each) for each in found if each and (each.run.id == run_id or each.run.reason == Reason.KILL)]

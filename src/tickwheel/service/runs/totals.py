@@ -1,0 +1,71 @@
+"""What ended in each hour or day. The engine adds these up as runs end, so they outlive the runs."""
+
+from bisect import bisect_right
+from collections import Counter
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from tickwheel.engine.journal import HOUR_MS
+from tickwheel.errors import Invalid
+from tickwheel.model.documents import MAX_PAGE
+from tickwheel.model.runs import State
+from tickwheel.model.totals import Period, Total
+from tickwheel.model.values import from_ms, to_ms
+from tickwheel.schedule import load_zone
+from tickwheel.schedule.calendars import DAY, day_of, day_start
+from tickwheel.service.callers import Caller
+from tickwheel.service.context import Context
+from tickwheel.service.lookup import app_filter
+from tickwheel.store.runs import why
+
+DEFAULT_SPAN_MS = {Period.HOUR: 23 * HOUR_MS, Period.DAY: 29 * 24 * HOUR_MS}
+
+
+class Totals:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    async def over(
+        self,
+        caller: Caller,
+        *,
+        by: Period = Period.HOUR,
+        app: str | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
+    ) -> list[Total]:
+        """Each period from that of `start` to that of `end`, empty ones too. By default the last 24 or 30."""
+        zone = load_zone(self.context.engine.zone)
+        last = self.context.now() if end is None else to_ms(end)
+        first = last - DEFAULT_SPAN_MS[by] if start is None else to_ms(start)
+        if first > last:
+            raise Invalid("start: it lies after the end")
+        if last - first >= MAX_PAGE * HOUR_MS * (24 if by is Period.DAY else 1):
+            raise Invalid(f"start: that is more than the limit of {MAX_PAGE} {by}s; take the stretch in parts")
+        bounds = _bounds(by, first, last, zone)
+        async with self.context.db.read() as tx:
+            rows = await why.totals(tx, await app_filter(tx, caller, app), bounds[0], bounds[-1])
+        counts: list[Counter[State]] = [Counter() for _ in bounds[1:]]
+        starts: list[Counter[str]] = [Counter() for _ in bounds[1:]]
+        for hour, state, (runs, started, lateness_ms, late) in rows:
+            index = bisect_right(bounds, hour) - 1
+            counts[index][State(state)] += runs
+            starts[index].update(started=started, lateness_ms=lateness_ms, late=late)
+        return [
+            Total(
+                start=from_ms(bound).astimezone(zone),
+                counts=dict(+ended),
+                started=sums["started"],
+                late=sums["late"],
+                mean_lateness_ms=round(sums["lateness_ms"] / sums["started"], 1) if sums["started"] else None,
+            )
+            for bound, ended, sums in zip(bounds, counts, starts, strict=False)
+        ]
+
+
+def _bounds(by: Period, first: int, last: int, zone: ZoneInfo) -> list[int]:
+    """Where each period starts, and where the last one ends."""
+    if by is Period.HOUR:
+        return list(range(first - first % HOUR_MS, last + HOUR_MS + 1, HOUR_MS))
+    day = day_of(first, zone)
+    return [day_start(day + DAY * n, zone) for n in range((day_of(last, zone) - day).days + 2)]

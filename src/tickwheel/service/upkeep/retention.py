@@ -1,0 +1,313 @@
+"""Removes what is no longer kept.
+
+The work follows the runs, not the jobs: a job is looked at once it has made enough new runs to be worth it. A slow
+sweep finds what has only grown old, and gives way to planning.
+One node does it all, and two at once would only do the same work twice.
+"""
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from time import perf_counter
+
+import msgspec
+
+from tickwheel.errors import TickwheelError
+from tickwheel.loops.pacing import rest_since, until_within
+from tickwheel.model.jobs import Source, load_spec
+from tickwheel.model.retention import DAY_MS, SETTLE_MS, Outcome, Rule, Rules, rules_of
+from tickwheel.model.timing import timing_of
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.service.callers import Caller
+from tickwheel.service.definitions import graph
+from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.runs.fires import IDEMPOTENCY_MS
+from tickwheel.store import cluster
+from tickwheel.store.definitions.apps import read_apps
+from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
+from tickwheel.store.runs import inbox, ledger
+from tickwheel.store.runs.inbox import JobsChanged, ParentEnded
+from tickwheel.store.sql.database import Tx, chunks
+from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.upkeep import retention
+
+log = logging.getLogger(__name__)
+
+PASS_SECONDS = 60
+SWEEP_MS = 6 * 3_600_000
+SWEEP_STEPS_A_PASS = 100
+SWEEP = "retention_sweep"
+RETIRED_MS = 90 * DAY_MS
+"""How long a job that its code no longer declares waits for a rollback."""
+
+RUNS_WORTH_A_VISIT = 1000
+"""A visit reads all that the job keeps, so rarer ones cost less for each run."""
+JOBS_A_VISIT = 25
+FIRES_A_READ = 30_000
+ROWS_A_READ = 50_000
+NOTES_A_READ = 10_000
+LEAST_BATCH, MOST_BATCH = 500, 5000
+BATCHES_A_SECOND = 4
+QUIET_MS = range(400, 780)
+"""Into each second: after the burst of the whole second and the planner's scan, and before the next one's mark."""
+
+_NOTHING_KEPT: Rules = (Rule(1, None),) * len(Outcome)
+_RETENTION = Caller(name="retention", is_admin=True)
+
+
+class Sweep(msgspec.Struct):
+    """It is stored, so that a restart neither repeats a sweep nor keeps one from ending."""
+
+    began_at: int = 0
+    after_job: int | None = None
+
+
+class Retention:
+    def __init__(self, edits: Edits) -> None:
+        self.edits = edits
+        self.context = edits.context
+        self.db = self.context.db
+        self.removed_runs = 0
+        self._seen: tuple[int, int] | None = None
+        """The last run that was counted, and when."""
+        self._new_runs: Counter[int] = Counter()
+        self._visit_at: dict[int, int] = {}
+        self._workflows: dict[int, list[int]] | None = None
+        self._batch = LEAST_BATCH
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(PASS_SECONDS)
+            try:
+                await self.pass_once()
+            except TickwheelError as error:
+                log.warning("retention_failed: %s", error)
+            except Exception:
+                log.exception("retention_failed")
+
+    async def pass_once(self) -> None:
+        async with self.db.read() as tx:
+            nodes, settings = await cluster.nodes(tx), await cluster.settings(tx)
+        if not nodes or min(nodes, key=lambda node: node.started_at).id != self.context.engine.lease.node_id:
+            self._seen = None
+            return
+        self._workflows = None
+        await self._count_new_runs()
+        now = self.context.now()
+        for job_ids in chunks(sorted(job_id for job_id, at in self._visit_at.items() if at <= now), JOBS_A_VISIT):
+            for job_id in job_ids:
+                del self._visit_at[job_id], self._new_runs[job_id]
+            await self._trim(job_ids)
+        await self._sweep(msgspec.json.decode(settings.get(SWEEP, "{}"), type=Sweep))
+
+    async def _count_new_runs(self) -> None:
+        """A run that another node numbers lower and commits later is not counted, which only delays a visit."""
+        now, total = self.context.now(), 0
+        async with self.db.read() as tx:
+            until = await retention.last_run_id(tx)
+        after, since = self._seen or (until, now)
+        self._seen = until, now
+        while after < until:
+            began = perf_counter()
+            async with self.db.read() as tx:
+                rows, after = await retention.new_runs(tx, after, until, ROWS_A_READ)
+            for job_id, count, has_own_keep in rows:
+                total += count
+                self._new_runs[job_id] += count
+                if has_own_keep:
+                    self._visit_at.setdefault(job_id, now + SETTLE_MS + PASS_SECONDS * 1000)
+                elif self._new_runs[job_id] >= RUNS_WORTH_A_VISIT:
+                    self._visit_at[job_id] = now
+            await rest_since(began)
+        # Each batch waits behind a commit of the engine's, and those grow with the rate, so the batches must too.
+        self._batch = min(max(total * 1000 // max(now - since, 1) // BATCHES_A_SECOND, LEAST_BATCH), MOST_BATCH)
+
+    @asynccontextmanager
+    async def _write(self) -> AsyncIterator[Tx]:
+        await until_within(QUIET_MS, self.context.now())
+        async with self.db.write() as tx:
+            yield tx
+
+    # Runs
+
+    async def _trim(self, job_ids: list[int]) -> None:
+        workflows = await self._load_workflows()
+        flows = {flow[0]: flow for job_id in job_ids if (flow := workflows.get(job_id))}
+        everyone = set(job_ids).union(*flows.values())
+        more = True
+        while more:
+            async with self.db.read(seconds=120) as tx:
+                rows, more = await self._expired(tx, everyone)
+                ids = await _whole_workflows(tx, rows, {job: workflows[job] for job in everyone & workflows.keys()})
+            before = self.removed_runs
+            # Neighbouring jobs have neighbouring runs, so in this order a batch changes few pages of table and index.
+            for batch in chunks(sorted(ids), self._batch):
+                async with self._write() as tx:
+                    removed = await retention.remove_runs(tx, batch, self.context.now())
+                self.removed_runs += removed
+            more = more and self.removed_runs > before
+
+    async def _expired(self, tx: Tx, job_ids: Collection[int]) -> tuple[Rows, bool]:
+        """The runs that are past their jobs' rules, and whether there may be more."""
+        alike = defaultdict(list)
+        for job_id, spec, tombstone, has_app in await retention.terms(tx, job_ids):
+            rules = rules_of(spec and load_spec(spec).keep) if has_app else _NOTHING_KEPT
+            if tombstone:  # no new fire will ever push its last ones out
+                rules = tuple(
+                    rule._replace(age_ms=rule.age_ms or usual.age_ms)
+                    for rule, usual in zip(rules, rules_of(None), strict=True)
+                )
+            alike[rules, bool(tombstone)].append(job_id)
+        parts = [
+            await retention.expired(tx, part, rules, deleted=deleted, now=self.context.now(), limit=FIRES_A_READ)
+            for (rules, deleted), ids in alike.items()
+            for part in chunks(ids)
+        ]
+        return [row for part in parts for row in part], any(len(part) >= FIRES_A_READ for part in parts)
+
+    async def _load_workflows(self) -> dict[int, list[int]]:
+        """For each job that has a parent or a child, all the jobs that it is linked with."""
+        if self._workflows is None:
+            async with self.db.read() as tx:
+                links = await retention.links(tx)
+            self._workflows = graph.groups((child, parent) for child, parent in links)
+        return self._workflows
+
+    # The sweep
+
+    async def _sweep(self, sweep: Sweep) -> None:
+        now = self.context.now()
+        if sweep.after_job is None:
+            if 0 <= now - sweep.began_at < SWEEP_MS:
+                return
+            sweep = Sweep(now, 0)
+            self._new_runs.clear()
+        try:
+            for _ in range(SWEEP_STEPS_A_PASS):
+                began, before = perf_counter(), self.removed_runs
+                async with self.db.read() as tx:
+                    job_ids = await retention.jobs_with_runs(tx, sweep.after_job or 0, runs=ROWS_A_READ, jobs=500)
+                sweep.after_job = max(job_ids, default=None)  # first, so that one bad job cannot hold up the rest
+                if not job_ids:
+                    await self._forget_trigger_keys()
+                    await self._sweep_jobs()
+                    break
+                await self._trim(job_ids)
+                if self.removed_runs == before:  # removing has a pace of its own
+                    await rest_since(began)
+                if self.context.engine.planner.is_behind:
+                    break
+        finally:
+            if not _is_cancelled():
+                async with self._write() as tx:
+                    await cluster.set_setting(tx, SWEEP, msgspec.json.encode(sweep).decode())
+
+    async def _forget_trigger_keys(self) -> None:
+        before, job_id = self.context.now() - IDEMPOTENCY_MS, 0
+        while True:
+            async with self.db.read(seconds=120) as tx:
+                keys = await retention.stale_trigger_keys(tx, job_id, before, LEAST_BATCH)
+            if not keys:
+                return
+            async with self._write() as tx:
+                await retention.remove_trigger_keys(tx, keys[0], keys[-1], before)
+            job_id = keys[-1][0]
+
+    async def _sweep_jobs(self) -> None:
+        after, now = 0, self.context.now()
+        ages = {"deleted_before": now - DAY_MS, "retired_before": now - RETIRED_MS}
+        while True:
+            async with self.db.read() as tx:
+                if (last := await retention.job_stretch(tx, after, ROWS_A_READ)) is None:
+                    return
+                spent = await retention.spent_jobs(tx, retention.jobs_between(after, last), **ages)
+                finished = await retention.finished_jobs(
+                    tx, retention.jobs_between(after, last), edited_before=now - DAY_MS
+                )
+                announced = await _jobs_in_notes(tx) if spent else set()
+            for ids in chunks([] if announced is None else sorted(set(spent) - announced), LEAST_BATCH):
+                async with self._write() as tx:
+                    await cluster.take(tx, cluster.DEFINITIONS, 1)  # a rollback may be restoring one of them
+                    await retention.remove_jobs(tx, await retention.spent_jobs(tx, retention.jobs_among(ids), **ages))
+            for ids in chunks(finished, JOBS_A_VISIT):
+                await self._delete_one_offs(ids)
+            after = last
+
+    async def _delete_one_offs(self, candidates: list[int]) -> None:
+        """As a user would, so the audit trail has each one's definition."""
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            ids = await retention.finished_jobs(tx, retention.jobs_among(candidates), edited_before=edit.now - DAY_MS)
+            jobs, endings = await jobs_by_id(tx, ids), await retention.last_endings(tx, ids)
+            apps = {app.id: app for app in await read_apps(tx, {job.app_id for job in jobs})}
+            for job in jobs:
+                ended_at, outcome = endings.get(job.id, (0, None))
+                age_ms = rules_of(load_spec(job.spec).keep)[Outcome.SUCCEEDED if outcome is None else outcome].age_ms
+                app = apps[job.app_id]
+                if age_ms and max(ended_at, job.updated_at) < edit.now - age_ms and app.held_from == NEVER:
+                    only_time = _only_due_time(job, f"{app.name}/{job.name}", self.context.engine.zone)
+                    if only_time is not None and only_time < edit.now - age_ms:
+                        edit.delete_job(app, job)
+
+        if not (await self.edits.make(_RETENTION, compare, dry_run=True)).is_empty:
+            await until_within(QUIET_MS, self.context.now())
+            await self.edits.make(_RETENTION, compare)
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _only_due_time(job: JobRow, title: str, zone: str) -> int | None:
+    """Of a job with `at`, or of a program's with a cron expression for one instant, which is how XXL-JOB's say it."""
+    spec = load_spec(job.spec)
+    schedule = timing_of(spec, title, zone, job.calendar_spec).schedule
+    if schedule is None or not (spec.at or (spec.cron and job.source == Source.API)):
+        return None
+    first = schedule.next_after(0)
+    return first if first is not None and schedule.next_after(first) is None else None
+
+
+async def _pending_notes(tx: Tx) -> list[inbox.Note] | None:
+    """None when there are too many to read, and so nothing can be ruled out."""
+    filed = await inbox.read(tx, await inbox.apps_with_notes(tx), ignore=[], limit=NOTES_A_READ)
+    return [each.note for each in filed] if len(filed) < NOTES_A_READ else None
+
+
+async def _jobs_in_notes(tx: Tx) -> set[int] | None:
+    """A leader must be able to read every job that a note names."""
+    if (notes := await _pending_notes(tx)) is None:
+        return None
+    return {
+        job for note in notes for job in (note.ids if isinstance(note, JobsChanged) else [getattr(note, "job_id", 0)])
+    }
+
+
+async def _whole_workflows(tx: Tx, expired: Rows, flows: dict[int, list[int]]) -> list[int]:
+    """The ids of those that may go. A workflow's fire goes whole, when no step keeps it and none is still to come.
+
+    So a join always finds its parents, and so does a workflow that is resumed.
+    """
+    ids = [row[0] for row in expired if row[1] not in flows]
+    linked = {run_id: (flows[job_id][0], due_at) for run_id, job_id, due_at in expired if job_id in flows}
+    if not linked:
+        return ids
+    # In this order, since a step that is to come is first a due time, then a run or a note, and then a run.
+    unplanned: dict[int, int] = defaultdict(lambda: NEVER)
+    for job_id, next_due in (await ledger.next_due_times(tx, flows)).items():
+        unplanned[flows[job_id][0]] = min(unplanned[flows[job_id][0]], next_due)
+    if (notes := await _pending_notes(tx)) is None:
+        return ids
+    kept = {
+        (flows[note.job_id][0], note.due_at) for note in notes if isinstance(note, ParentEnded) and note.job_id in flows
+    }
+    due_times = defaultdict(set)
+    for flow, due_at in linked.values():
+        due_times[flow].add(due_at)
+    for flow, times in due_times.items():
+        runs = await retention.runs_due_at(tx, flows[flow], times)
+        kept.update((flow, due_at) for run_id, _, due_at in runs if run_id not in linked)
+    return ids + [run_id for run_id, fire in linked.items() if fire not in kept and fire[1] < unplanned[fire[0]]]

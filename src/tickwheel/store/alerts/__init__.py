@@ -1,0 +1,1 @@
+"""Incidents, channels and their outbox."""

@@ -1,0 +1,340 @@
+"""Incidents, and the reads that find what they are about."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, ScalarSelect, case, delete, exists, func, select, update
+
+from tickwheel.model.alerts import IncidentState, Resolution
+from tickwheel.model.jobs import alerts_of
+from tickwheel.model.runs import State
+from tickwheel.model.values import MILLISECOND
+from tickwheel.store import cluster, tables
+from tickwheel.store.definitions import census
+from tickwheel.store.definitions.jobs import JobRow
+from tickwheel.store.sql.bulk import Batch
+from tickwheel.store.sql.database import Tx, chunks
+
+MESSAGE_CHARS = 600
+
+_census = tables.census.c
+_incident = tables.incidents.c
+_job = tables.jobs.c
+_run = tables.runs.c
+_watch = tables.watches.c
+
+# Asked all the time, and mostly in vain. Building the full queries would be most of what idle alerts cost.
+_ANY_FAILURE = select(tables.failures.c.id).limit(1)
+_ANY_OPEN = select(_incident.id).where(_incident.closed_at == 0).limit(1)
+_ANY_WATCH = select(_watch.job_id).limit(1)
+_APPS_IN_USE = select(tables.apps.c.id).where(
+    exists().where(_census.app_id == tables.apps.c.id, _census.unpaused_count > 0)
+)
+
+
+@dataclass(slots=True)
+class Incident:
+    id: int
+    app_id: int
+    job_id: int
+    topic: str
+    """An app or a job has at most one open incident on each topic."""
+    opened_at: int
+    cause: str
+    last_at: int
+    closed_at: int = 0
+    resolution: str | None = None
+    run_count: int = 0
+    run_id: int | None = None
+    due_at: int = 0
+    fire_key: int = 0
+    message: str | None = None
+    tentative: bool = False
+    """Neither shown nor announced yet: it may turn out to be a restart, or part of its app's incident."""
+    flapping: bool = False
+    notify_at: int | None = None
+    audience: str = "[]"
+    """The destinations of the jobs whose failures it stands for."""
+    told: str = "[]"
+
+    def __post_init__(self) -> None:
+        # SQLite and MySQL give a boolean back as a number.
+        self.tentative, self.flapping = bool(self.tentative), bool(self.flapping)
+
+
+_COLUMNS = tuple(each.name for each in fields(Incident))
+_CHANGING = ("id", *_COLUMNS[_COLUMNS.index("cause") :])
+
+
+class Failure(NamedTuple):
+    id: int
+    app_id: int
+    job_id: int
+    run_id: int
+    state: str
+    reason: str | None
+    failed_at: int
+    run_count: int
+    due_at: int
+    fire_key: int
+    message: str | None
+    tombstone: int
+    paused_at: int | None
+    calendar: str | None
+
+
+class Standing(NamedTuple):
+    """What has become of an open incident's job."""
+
+    incident_id: int
+    check_at: int | None
+    tombstone: int
+    paused_at: int | None
+    succeeded_at: int | None
+
+
+class Watch(NamedTuple):
+    job_id: int
+    since: int
+    check_at: int | None
+    running_ms: int | None
+
+
+class SilenceRow(NamedTuple):
+    id: int
+    app_id: int
+    job_id: int
+    ends_at: int
+    note: str
+    created_by: str
+
+
+async def lock(tx: Tx) -> int:
+    """Every change of incidents, silences or the outbox takes this lock first. Returns a number never given before."""
+    return (await cluster.take(tx, "alerts", 1)).start
+
+
+async def failures(tx: Tx, limit: int) -> list[Failure]:
+    if await tx.first(_ANY_FAILURE) is None:
+        return []
+    oldest = select(tables.failures).order_by(tables.failures.c.id).limit(limit).subquery()
+    start = func.char_length(_run.message) - MESSAGE_CHARS + 1
+    tail = case((start > 1, func.substr(_run.message, start)), else_=_run.message)  # a traceback's point is its end
+    query = (
+        select(oldest, func.coalesce(_run.due_at, oldest.c.failed_at), func.coalesce(_run.fire_key, 0), tail)
+        .add_columns(_job.tombstone, _job.paused_at, _job.calendar)
+        .outerjoin_from(oldest, tables.runs, _run.id == oldest.c.run_id)
+        .outerjoin(tables.jobs, _job.id == oldest.c.job_id)
+    )
+    return sorted(Failure(*row) for row in await tx.many(query))
+
+
+async def take_failures(tx: Tx, ids: list[int]) -> set[int]:
+    """Returns those that no other node has taken."""
+    listed = tables.failures.c.id.in_(ids)
+    there = {row[0] for row in await tx.many(select(tables.failures.c.id).where(listed))}
+    await tx.execute(delete(tables.failures).where(listed))
+    return there
+
+
+async def _incidents(tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Incident]:
+    return [Incident(*row) for row in await tx.many(select(tables.incidents).where(*conditions).limit(limit))]
+
+
+async def by_id(tx: Tx, ids: Iterable[int]) -> list[Incident]:
+    return [row for part in chunks(ids) for row in await _incidents(tx, _incident.id.in_(part))]
+
+
+async def open_of(tx: Tx, job_ids: Iterable[int]) -> list[Incident]:
+    """The job 0 stands for the apps' and calendars' own."""
+    if not (job_ids := list(job_ids)) or await tx.first(_ANY_OPEN) is None:
+        return []
+    is_open = _incident.closed_at + 0 == 0  # an expression, so that the job's index is chosen
+    return [row for part in chunks(job_ids) for row in await _incidents(tx, _incident.job_id.in_(part), is_open)]
+
+
+async def open_about(tx: Tx, topic: str) -> dict[int, int]:
+    """By job, the id of its incident."""
+    query = select(_incident.job_id, _incident.id).where(_incident.closed_at == 0, _incident.topic == topic)
+    return {row[0]: row[1] for row in await tx.many(query)}
+
+
+async def recovered_since(tx: Tx, job_ids: Collection[int], topic: str, since: int) -> set[int]:
+    recently = (_incident.closed_at + 0 > since, _incident.resolution == Resolution.RECOVERED, _incident.topic == topic)
+    return {row[0] for row in await tx.many(select(_incident.job_id).where(_incident.job_id.in_(job_ids), *recently))}
+
+
+async def to_notify(tx: Tx, now: int, limit: int) -> list[Incident]:
+    return await _incidents(tx, _incident.notify_at <= now, limit=limit)
+
+
+async def open_page(tx: Tx, after_id: int, limit: int) -> list[Incident]:
+    if await tx.first(_ANY_OPEN) is None:
+        return []
+    query = select(tables.incidents).where(_incident.closed_at == 0, _incident.id > after_id)
+    rows = await tx.many(query.order_by(_incident.id).limit(limit))
+    return sorted((Incident(*row) for row in rows), key=attrgetter("id"))
+
+
+async def page(
+    tx: Tx,
+    *,
+    app_ids: Collection[int] | None,
+    job_ids: Collection[int] | None,
+    state: IncidentState | None,
+    before: int | None,
+    limit: int,
+) -> list[Incident]:
+    query = select(tables.incidents).where(~_incident.tentative).order_by(_incident.id.desc()).limit(limit)
+    if app_ids is not None:
+        query = query.where(_incident.app_id.in_(app_ids))
+    if job_ids is not None:
+        query = query.where(_incident.job_id.in_(job_ids))
+    if state is not None:
+        query = query.where(_incident.closed_at == 0 if state is IncidentState.OPEN else _incident.closed_at + 0 > 0)
+    if before is not None:
+        query = query.where(_incident.id < before)
+    return [Incident(*row) for row in await tx.all(query)]
+
+
+async def open_counts(tx: Tx) -> dict[int, int]:
+    query = select(_incident.app_id, func.count()).where(_incident.closed_at == 0, ~_incident.tentative)
+    return dict(await tx.all(query.group_by(_incident.app_id)))
+
+
+async def new_ids(tx: Tx, count: int) -> range:
+    return await cluster.take(tx, "alerts", count)
+
+
+async def save(tx: Tx, *, new: list[Incident], changed: list[Incident], dropped: list[int]) -> None:
+    await tx.insert(tables.incidents, _COLUMNS, list(map(attrgetter(*_COLUMNS), new)))
+    await tx.update(tables.incidents, _CHANGING, list(map(attrgetter(*_CHANGING), changed)))
+    for ids in chunks(dropped):
+        await tx.execute(delete(tables.incidents).where(_incident.id.in_(ids)))
+
+
+async def closed_before(tx: Tx, instant: int, limit: int) -> list[int]:
+    query = select(_incident.id).where(_incident.closed_at.between(1, instant)).limit(limit)
+    return [row[0] for row in await tx.many(query)]
+
+
+def _success(job_id: ColumnElement[int], *conditions: ColumnElement[bool]) -> ScalarSelect[Any]:
+    """When the job's latest fire that succeeded in all its shards ended, going by its first shard."""
+    shard = tables.runs.alias("shard").c
+    same_fire = (shard.job_id == _run.job_id, shard.due_at == _run.due_at, shard.fire_key == _run.fire_key)
+    # The states are expressions, so that the job's index is chosen.
+    good = select(func.count(shard.shard_index.distinct())).where(*same_fire, shard.state.concat("") == State.SUCCEEDED)
+    whole = (_run.shard_total == 1) | (_run.shard_total <= good.scalar_subquery())
+    first_shard = (_run.job_id == job_id, _run.shard_index == 0, _run.state.concat("") == State.SUCCEEDED)
+    query = select(_run.finished_at).where(*first_shard, *conditions, whole)
+    return query.order_by(_run.due_at.desc()).limit(1).scalar_subquery()
+
+
+async def standings(tx: Tx, incident_ids: list[int]) -> list[Standing]:
+    # The failed fire itself can still succeed, by a late result or by running a shard again.
+    mended = (_run.due_at == _incident.due_at) & (_run.fire_key == _incident.fire_key)
+    later = (_run.due_at >= _incident.due_at, mended | (_run.finished_at >= _incident.last_at))
+    query = select(_incident.id, _watch.check_at, _job.tombstone, _job.paused_at, _success(_incident.job_id, *later))
+    query = query.join_from(tables.incidents, tables.jobs, _job.id == _incident.job_id)
+    query = query.outerjoin(tables.watches, _watch.job_id == _job.id)
+    return [Standing(*row) for row in await tx.many(query.where(_incident.id.in_(incident_ids)))]
+
+
+async def job_names(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
+    queries = (select(_job.id, _job.name).where(_job.id.in_(part)) for part in chunks(job_ids))
+    return {row[0]: row[1] for query in queries for row in await tx.many(query)}
+
+
+async def specs_with_alerts(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
+    query = select(_job.id, _job.spec).where(_job.spec.contains('"alerts":'))
+    return {row[0]: row[1] for ids in chunks(job_ids) for row in await tx.many(query.where(_job.id.in_(ids)))}
+
+
+async def specs_naming(tx: Tx, name: str) -> list[str]:
+    """The jobs' definitions that have the name anywhere in them. It reads through all jobs."""
+    query = select(_job.spec).where(_job.tombstone == 0, _job.spec.contains(f'"{name}"', autoescape=True))
+    return [row[0] for row in await tx.many(query)]
+
+
+async def calendars_in_use(tx: Tx) -> list[str]:
+    return list(await census.by_calendar(tx, unpaused=True))
+
+
+async def apps_in_use(tx: Tx, app_ids: Iterable[int]) -> set[int]:
+    """Those that have a job that is not paused."""
+    wanted = set(app_ids)
+    return wanted and wanted.intersection(row[0] for row in await tx.many(_APPS_IN_USE))
+
+
+# Watches
+
+
+def _limits(job: JobRow | None) -> tuple[int | None, int | None]:
+    rules = None if job is None or job.tombstone or job.paused_at is not None else alerts_of(job.spec)
+    if rules is None:
+        return None, None
+    quiet, running = rules.no_success_for, rules.running_longer_than
+    return quiet // MILLISECOND if quiet else None, running // MILLISECOND if running else None
+
+
+def watch_differs(old: JobRow | None, new: JobRow) -> bool:
+    return _limits(old) != _limits(new)
+
+
+def watch_of(job: JobRow, now: int) -> Watch:
+    """Time counts anew after a pause or a new limit."""
+    quiet_ms, running_ms = _limits(job)
+    return Watch(job.id, now, quiet_ms and now, running_ms)
+
+
+def watch_batch(watches: list[Watch]) -> Batch:
+    return Batch(tables.watches, Watch._fields, [watch for watch in watches if watch.check_at or watch.running_ms])
+
+
+async def remove_watches(tx: Tx, job_ids: Iterable[int]) -> None:
+    for ids in chunks(job_ids):
+        await tx.execute(delete(tables.watches).where(_watch.job_id.in_(ids)))
+
+
+async def watches_to_check(tx: Tx, now: int, limit: int) -> dict[int, int]:
+    """For each job, since when it has not succeeded."""
+    if await tx.first(_ANY_WATCH) is None:
+        return {}
+    query = select(_watch.job_id, _watch.since, _success(_watch.job_id)).where(_watch.check_at <= now).limit(limit)
+    return {job_id: max(since, success or 0) for job_id, since, success in await tx.many(query)}
+
+
+async def save_watches(tx: Tx, rows: list[tuple[int, int, int]]) -> None:
+    await tx.update(tables.watches, ("job_id", "since", "check_at"), rows)
+
+
+async def overrunning(tx: Tx, now: int) -> dict[int, tuple[int, int, int]]:
+    """For each job that has a run going for longer than it should: its app, the oldest such run and the limit."""
+    if await tx.first(select(_watch.job_id).where(_watch.running_ms > 0).limit(1)) is None:
+        return {}
+    query = (
+        select(_watch.job_id, func.min(_run.app_id), func.min(_run.id), func.min(_watch.running_ms))
+        .join_from(tables.runs, tables.watches, _watch.job_id == _run.job_id + 0)
+        .where(_run.state == State.RUNNING, func.coalesce(_run.started_at, _run.sent_at) + _watch.running_ms < now)
+    )
+    return {row[0]: (row[1], row[2], row[3]) for row in await tx.many(query.group_by(_watch.job_id))}
+
+
+# Silences
+
+
+async def silences(tx: Tx, now: int) -> list[SilenceRow]:
+    query = select(tables.silences).where(tables.silences.c.ends_at > now).order_by(tables.silences.c.id)
+    return [SilenceRow(*row) for row in await tx.all(query)]
+
+
+async def add_silence(tx: Tx, row: SilenceRow, now: int) -> None:
+    await tx.execute(delete(tables.silences).where(tables.silences.c.ends_at <= now))
+    await tx.insert(tables.silences, SilenceRow._fields, [row])
+
+
+async def end_silence(tx: Tx, row: SilenceRow, now: int) -> None:
+    await tx.execute(delete(tables.silences).where(tables.silences.c.id == row.id))
+    await tx.execute(update(tables.incidents).where(_incident.notify_at == row.ends_at).values(notify_at=now))

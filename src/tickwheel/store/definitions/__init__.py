@@ -1,0 +1,1 @@
+"""What users define: apps, jobs, calendars and the links between jobs."""

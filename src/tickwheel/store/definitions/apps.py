@@ -1,0 +1,52 @@
+"""Apps."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+
+from tickwheel.model.timing import Window
+from tickwheel.model.users import TokenKind
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.store import tables
+from tickwheel.store.cluster import Leader
+from tickwheel.store.people.tokens import delete_tokens
+from tickwheel.store.sql.database import Tx, chunks
+
+
+class AppRow(NamedTuple):
+    id: int
+    name: str
+    spec: str
+    xxl_token: str | None
+    fires_from: int = 0
+    held_from: int = NEVER
+
+    @property
+    def window(self) -> Window:
+        return Window(self.fires_from, self.held_from)
+
+
+async def read_apps(tx: Tx, ids: Iterable[int] | None = None) -> list[AppRow]:
+    if ids is None:
+        return [AppRow(*row) for row in await tx.many(select(tables.apps))]
+    queries = (select(tables.apps).where(tables.apps.c.id.in_(part)) for part in chunks(ids))
+    return [AppRow(*row) for query in queries for row in await tx.many(query)]
+
+
+async def app_named(tx: Tx, name: str) -> AppRow | None:
+    row = await tx.first(select(tables.apps).where(tables.apps.c.name == name))
+    return None if row is None else AppRow(*row)
+
+
+async def save_apps(tx: Tx, *, new: list[AppRow], changed: list[AppRow]) -> None:
+    await tx.insert(tables.apps, AppRow._fields, new)
+    await tx.insert(tables.leaders, Leader._fields, [Leader(app.id, None, 0, 0) for app in new])
+    await tx.update(tables.apps, AppRow._fields, changed)
+
+
+async def delete_app(tx: Tx, app_id: int) -> None:
+    await tx.execute(delete(tables.apps).where(tables.apps.c.id == app_id))
+    await delete_tokens(tx, [TokenKind.APP], app_id)
+    for table in (tables.leaders, tables.due, tables.notes, tables.executors, tables.releases):
+        await tx.execute(delete(table).where(table.c.app_id == app_id))

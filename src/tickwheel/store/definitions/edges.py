@@ -1,0 +1,47 @@
+"""Which job depends on which."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+
+from tickwheel.store import tables
+from tickwheel.store.sql.bulk import Batch
+from tickwheel.store.sql.database import Tx, chunks
+
+_job = tables.jobs.c
+
+
+class Edge(NamedTuple):
+    child_id: int
+    parent_app_id: int
+    parent_name: str
+    child_app_id: int
+
+
+async def read_edges(tx: Tx) -> list[tuple[Edge, str]]:
+    """Every edge, with its child's name."""
+    query = select(tables.edges, _job.name).join(tables.jobs, _job.id == tables.edges.c.child_id)
+    return [(Edge(*row[:-1]), row[-1]) for row in await tx.many(query)]
+
+
+async def children_of(tx: Tx, parent_ids: Iterable[int]) -> dict[int, list[tuple[int, int]]]:
+    """For those of the jobs that have children, each child's app and id."""
+    edge = tables.edges.c
+    found: dict[int, list[tuple[int, int]]] = {}
+    for ids in chunks(parent_ids):
+        query = select(_job.id, edge.child_app_id, edge.child_id).join_from(
+            tables.jobs, tables.edges, (edge.parent_app_id == _job.app_id) & (edge.parent_name == _job.name)
+        )
+        for parent_id, app_id, child_id in await tx.many(query.where(_job.id.in_(ids))):
+            found.setdefault(parent_id, []).append((app_id, child_id))
+    return found
+
+
+async def remove_edges(tx: Tx, child_ids: Iterable[int]) -> None:
+    for ids in chunks(child_ids):
+        await tx.execute(delete(tables.edges).where(tables.edges.c.child_id.in_(ids)))
+
+
+def edge_batch(edges: list[Edge]) -> Batch:
+    return Batch(tables.edges, Edge._fields, edges)

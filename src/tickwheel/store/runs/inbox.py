@@ -1,0 +1,140 @@
+"""Notes: how everything that is not an app's leader reaches it. A note commits with the change that it announces."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import delete, insert, select
+
+from tickwheel.store import tables
+from tickwheel.store.sql.database import Tx, chunks
+
+_note = tables.notes.c
+_APPS_WITH_NOTES = select(_note.app_id).distinct()
+
+ITEMS_A_NOTE = 1000
+
+
+class JobsChanged(Struct, tag="jobs"):
+    """Created, edited, paused, resumed or deleted: the leader reads what they are now."""
+
+    ids: list[int]
+    at: int
+    backdated: bool = False
+    """Plan from `at` even if that is past: the app was started from there."""
+
+
+class AppChanged(Struct, tag="app"):
+    token_changed: bool
+
+
+class Triggered(Struct, tag="trigger"):
+    job_id: int
+    due_at: int
+    fire_key: int
+    params: str | None
+    executor: str | None = None
+
+
+class Backfilled(Struct, tag="backfill"):
+    job_id: int
+    due_times: list[int]
+    fire_key: int
+    params: str | None
+    pace_ms: int
+    position: int
+    """Of its first due time, in the whole backfill."""
+
+
+class Rerun(Struct, tag="rerun"):
+    """Another attempt at each of these runs of one job."""
+
+    job_id: int
+    run_ids: list[int]
+
+
+class ParentEnded(Struct, tag="parent"):
+    job_id: int
+    """The child."""
+    parent: str
+    due_at: int
+    fire_key: int
+
+
+class Drained(Struct, tag="drained"):
+    executor: str
+    drained: bool
+
+
+class Kill(Struct, tag="kill"):
+    run_id: int
+
+
+class Callbacks(Struct, tag="callbacks"):
+    """Results of XXL executors that came to another node: run, code and message."""
+
+    items: list[tuple[int, int, str | None]]
+    at: int
+
+
+class Registration(Struct, tag="registration"):
+    address: str
+    present: bool
+    sends_app_name: bool
+
+
+Note = (
+    JobsChanged | AppChanged | Triggered | Backfilled | Rerun | ParentEnded | Drained | Kill | Callbacks | Registration
+)
+
+_decode = msgspec.json.Decoder(Note).decode
+
+
+class Filed(NamedTuple):
+    id: int
+    app_id: int
+    note: Note
+
+
+class TriggerRow(NamedTuple):
+    job_id: int
+    idempotency_key: str
+    params_digest: str
+    due_at: int
+    fire_key: int
+
+
+async def post(tx: Tx, request: int, notes: Iterable[tuple[int, Note]]) -> None:
+    rows = [(app_id, request, msgspec.json.encode(note).decode()) for app_id, note in notes]
+    await tx.insert(tables.notes, ("app_id", "request", "body"), rows)
+
+
+async def is_pending(tx: Tx, request: int) -> bool:
+    return await tx.first(select(_note.id).where(_note.request == request).limit(1)) is not None
+
+
+async def apps_with_notes(tx: Tx) -> list[int]:
+    return [row.app_id for row in await tx.all(_APPS_WITH_NOTES)]
+
+
+async def read(tx: Tx, app_ids: list[int], *, ignore: list[int], limit: int) -> list[Filed]:
+    query = select(_note.id, _note.app_id, _note.body).where(_note.app_id.in_(app_ids), _note.id.not_in(ignore))
+    rows = await tx.many(query.order_by(_note.id).limit(limit))
+    return [Filed(note_id, app_id, _decode(body)) for note_id, app_id, body in sorted(map(tuple, rows))]
+
+
+async def remove(tx: Tx, ids: list[int]) -> None:
+    for part in chunks(ids):
+        await tx.execute(delete(tables.notes).where(_note.id.in_(part)))
+
+
+async def find_trigger(tx: Tx, job_id: int, idempotency_key: str, *, forget_before: int) -> TriggerRow | None:
+    row = tables.triggers.c
+    await tx.execute(delete(tables.triggers).where(row.job_id == job_id, row.due_at < forget_before))
+    found = await tx.first(select(tables.triggers).where(row.job_id == job_id, row.idempotency_key == idempotency_key))
+    return None if found is None else TriggerRow(*found)
+
+
+async def remember_trigger(tx: Tx, trigger: TriggerRow) -> None:
+    await tx.execute(insert(tables.triggers).values(trigger._asdict()))

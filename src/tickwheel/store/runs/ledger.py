@@ -1,0 +1,188 @@
+"""What an app's leader reads and writes: due times, runs, logs and the app's executors."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import delete, select
+
+from tickwheel import wire
+from tickwheel.model.apps import LinkKind
+from tickwheel.model.runs import OPEN
+from tickwheel.store import tables
+from tickwheel.store.runs import inbox
+from tickwheel.store.sql.database import Rejected, Tx, chunks
+from tickwheel.store.sql.dialects import Columns, Rows
+
+_run = tables.runs.c
+_due = tables.due.c
+
+
+class RunRow(NamedTuple):
+    id: int
+    app_id: int
+    job_id: int
+    due_at: int
+    fire_key: int
+    shard_index: int
+    attempt: int
+    cause: str
+    due_count: int
+    last_due_at: int | None
+    params: str | None
+    inputs: str | None
+    shard_total: int
+    state: str
+    reason: str | None
+    executor: str | None
+    ready_at: int
+    sent_at: int | None
+    started_at: int | None
+    finished_at: int | None
+    progress: float | None
+    message: str | None
+
+
+CHANGING: Columns = ("id", *RunRow._fields[RunRow._fields.index("shard_total") :])
+
+
+class Profile(msgspec.Struct, kw_only=True):
+    """What is stored about an executor, so that a new leader knows it before it calls."""
+
+    link: LinkKind
+    joined_at: int
+    online: bool = True
+    draining: bool = False
+    drained: bool = False
+    """By an operator."""
+    registered: bool = False
+    """An XXL executor that announced itself, rather than only being listed in the app's `addresses`."""
+    sends_app_name: bool = False
+    silent_since: int | None = None
+    """When an XXL executor stopped answering, stored so that a change of leader does not begin the wait anew."""
+    handlers: dict[str, list[str]] | None = None
+    pools: dict[str, int] = {}
+    release: str = ""
+
+
+class ExecutorRow(NamedTuple):
+    app_id: int
+    name: str
+    profile: Profile
+
+
+@dataclass(slots=True)
+class Writes:
+    """One group commit, as plain rows. The tuples follow `RunRow`, `CHANGING` and the tables' own column order."""
+
+    dropped_runs: list[int] = field(default_factory=list)
+    new_runs: list[Sequence[Any]] = field(default_factory=list)
+    changed_runs: list[Sequence[Any]] = field(default_factory=list)
+    due: list[tuple[int, int, int]] = field(default_factory=list)
+    no_longer_due: list[int] = field(default_factory=list)
+    logs: list[tuple[int, int, int, str]] = field(default_factory=list)
+    executors: list[tuple[int, str, str]] = field(default_factory=list)
+    gone_executors: list[tuple[int, str]] = field(default_factory=list)
+    applied_notes: list[int] = field(default_factory=list)
+    posted_notes: list[tuple[int, inbox.Note]] = field(default_factory=list)
+    failures: list[tuple[int, int, int, str, str | None, int, int]] = field(default_factory=list)
+    totals: list[tuple[Any, ...]] = field(default_factory=list)
+
+    def extend(self, other: "Writes") -> None:
+        for part in fields(self):
+            getattr(self, part.name).extend(getattr(other, part.name))
+
+
+async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]:
+    """With `one_by_one`, find the rows that the database rejects and save the rest. Returns new runs that were not."""
+    for ids in chunks(writes.dropped_runs):
+        await tx.execute(delete(tables.runs).where(_run.id.in_(ids)))
+
+    async def add_runs(rows: Rows) -> None:
+        await tx.insert(tables.runs, RunRow._fields, rows)
+
+    async def change_runs(rows: Rows) -> None:
+        # A message is never taken back. Merely naming its column makes MySQL stage the update on disk.
+        await tx.update(tables.runs, CHANGING[:-1], [row[:-1] for row in rows if row[-1] is None])
+        await tx.update(tables.runs, CHANGING, [row for row in rows if row[-1] is not None])
+
+    async def add_logs(rows: Rows) -> None:
+        await tx.insert(tables.run_logs, ("run_id", "app_id", "start", "content"), rows, overwrite=True)
+
+    async def rejected(write: Any, rows: Rows) -> list[Sequence[Any]]:
+        if not one_by_one or not rows:
+            await write(rows)
+            return []
+        try:
+            async with tx.savepoint():
+                await write(rows)
+        except Rejected:
+            half = len(rows) // 2
+            return await rejected(write, rows[:half]) + await rejected(write, rows[half:]) if half else list(rows)
+        return []
+
+    refused = await rejected(add_runs, writes.new_runs)
+    unsaved = await rejected(change_runs, writes.changed_runs)
+    await change_runs([(*row[:-2], None, "the database would not store this run's message") for row in unsaved])
+    await rejected(add_logs, writes.logs)
+    await _trim_logs(tx, writes.logs)
+
+    await tx.insert(tables.due, ("job_id", "app_id", "next_due_at"), writes.due, overwrite=True)
+    for ids in chunks(writes.no_longer_due):
+        await tx.execute(delete(tables.due).where(_due.job_id.in_(ids)))
+    await tx.insert(tables.executors, ("app_id", "name", "profile"), writes.executors, overwrite=True)
+    for app_id, name in writes.gone_executors:
+        row = tables.executors.c
+        await tx.execute(delete(tables.executors).where(row.app_id == app_id, row.name == name))
+    await inbox.remove(tx, writes.applied_notes)
+    await inbox.post(tx, 0, writes.posted_notes)
+    await tx.insert(tables.failures, tuple(tables.failures.c.keys()[1:]), writes.failures)
+    await tx.insert(tables.totals, tuple(tables.totals.c.keys()), writes.totals, overwrite="add")
+    return [row[0] for row in refused]
+
+
+async def _trim_logs(tx: Tx, logs: list[tuple[int, int, int, str]]) -> None:
+    """Cut the middle out of logs that have outgrown their head and tail."""
+    row = tables.run_logs.c
+    limit = wire.LOG_HEAD_CHARS + wire.LOG_TAIL_CHARS
+    for (run_id, app_id), end in {(run, app): start for run, app, start, _ in logs if start > limit}.items():
+        middle = (row.start >= wire.LOG_HEAD_CHARS, row.start < end - wire.LOG_TAIL_CHARS)
+        await tx.execute(delete(tables.run_logs).where(row.run_id == run_id, row.app_id == app_id, *middle))
+
+
+async def due_jobs(tx: Tx, app_ids: list[int], *, after: int | None = None, until: int, limit: int) -> Rows:
+    """Job, app and next due time. One app's come earliest first; ordering those of several would read them all."""
+    query = select(tables.due).where(_due.next_due_at <= until).limit(limit)
+    query = query if after is None else query.where(_due.next_due_at > after)
+    if len(app_ids) == 1:
+        return await tx.many(query.where(_due.app_id == app_ids[0]).order_by(_due.next_due_at))
+    return await tx.many(query.where(tx.dialect.among(_due.app_id, app_ids)))
+
+
+async def next_due_times(tx: Tx, job_ids: Iterable[int]) -> dict[int, int]:
+    queries = (select(_due.job_id, _due.next_due_at).where(_due.job_id.in_(ids)) for ids in chunks(job_ids))
+    return {row[0]: row[1] for query in queries for row in await tx.many(query)}
+
+
+async def open_runs(tx: Tx, app_ids: list[int]) -> list[RunRow]:
+    query = select(tables.runs).where(_run.state.in_(sorted(OPEN)), _run.app_id.in_(app_ids))
+    return [RunRow(*row) for row in await tx.many(query)]
+
+
+async def open_run_ids(tx: Tx, app_id: int, job_id: int, executor: str) -> list[int]:
+    is_open = (_run.state.in_(sorted(OPEN)), _run.app_id == app_id)
+    query = select(_run.id).where(*is_open, _run.job_id + 0 == job_id, _run.executor == executor)
+    return [row.id for row in await tx.all(query)]
+
+
+async def runs_by_id(tx: Tx, ids: Iterable[int]) -> list[RunRow]:
+    queries = (select(tables.runs).where(_run.id.in_(part)) for part in chunks(ids))
+    return [RunRow(*row) for query in queries for row in await tx.many(query)]
+
+
+async def executors(tx: Tx, app_ids: list[int] | None = None) -> list[ExecutorRow]:
+    query = select(tables.executors)
+    if app_ids is not None:
+        query = query.where(tables.executors.c.app_id.in_(app_ids))
+    return [ExecutorRow(app, name, msgspec.json.decode(text, type=Profile)) for app, name, text in await tx.many(query)]

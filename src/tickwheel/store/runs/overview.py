@@ -1,0 +1,69 @@
+"""Summaries for people who look at many jobs at once."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import NamedTuple
+
+from sqlalchemy import Executable, bindparam, exists, literal_column, select, union_all
+
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.store import tables
+from tickwheel.store.sql.database import Tx, chunks
+
+_run = tables.runs.c
+_job = tables.jobs.c
+_due = tables.due.c
+
+RECENT_RUNS = 12
+_JOBS_A_QUERY = 10
+
+
+class Outcome(NamedTuple):
+    id: int
+    state: str
+    due_at: int
+
+
+@cache
+def _recent_query() -> Executable:
+    """Built once and always of one size, because building it costs far more than running it."""
+    parts = (
+        select(_run.job_id, _run.id, _run.state, _run.due_at)
+        .where(_run.job_id == bindparam(f"job{n}"), _run.due_at <= bindparam("now"))
+        .order_by(_run.due_at.desc(), _run.fire_key.desc(), _run.shard_index.desc(), _run.attempt.desc())
+        .limit(literal_column(str(RECENT_RUNS)))
+        .subquery()
+        for n in range(_JOBS_A_QUERY)
+    )
+    return union_all(*(select(part) for part in parts))
+
+
+async def recent_outcomes(tx: Tx, job_ids: Collection[int], now: int) -> dict[int, list[Outcome]]:
+    """Each job's latest runs, earliest first."""
+    found = defaultdict(list)
+    for ids in chunks(job_ids, _JOBS_A_QUERY):
+        padded = {f"job{n}": job_id for n, job_id in enumerate(ids + [0] * (_JOBS_A_QUERY - len(ids)))}
+        for job_id, *outcome in await tx.conn.execute(_recent_query(), {"now": now, **padded}):
+            found[job_id].append(Outcome(*outcome))
+    return {job_id: sorted(runs, key=lambda run: (run.due_at, run.id)) for job_id, runs in found.items()}
+
+
+async def apps_with_due_jobs(tx: Tx) -> set[int]:
+    app = tables.apps.c
+    first_due = select(_due.next_due_at).where(_due.app_id == app.id).order_by(_due.next_due_at).limit(1)
+    return {app_id for app_id, due in await tx.all(select(app.id, first_due.scalar_subquery())) if due is not None}
+
+
+async def has_jobs(tx: Tx, app_ids: Collection[int] | None) -> bool:
+    of_apps = [] if app_ids is None else [_job.app_id.in_(app_ids)]
+    return bool(await tx.scalar(select(exists().where(_job.tombstone == 0, *of_apps))))
+
+
+async def jobs_due_before(tx: Tx, end: int, *, after_id: int, limit: int) -> list[tuple[int, int, str, str]]:
+    """The id, app, name and definition of those jobs, and of any whose next time waits for a run to end."""
+    query = select(_job.id, _job.app_id, _job.name, _job.spec).join_from(
+        tables.due, tables.jobs, _job.id == _due.job_id
+    )
+    query = query.where(_due.job_id > after_id, (_due.next_due_at < end) | (_due.next_due_at == NEVER))
+    return list(await tx.all(query.order_by(_due.job_id).limit(limit)))

@@ -1,0 +1,1 @@
+"""Connections, transactions and the differences between the databases."""

@@ -1,0 +1,257 @@
+"""Finding what is no longer kept, and removing it. Every query goes by an index that the engine needs anyway.
+
+The unit is a job's due time with all its shards and attempts, since half a fire would tell a wrong story.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Select,
+    and_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    or_,
+    select,
+    tuple_,
+)
+
+from tickwheel.model.jobs import Source
+from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, Outcome, Rules
+from tickwheel.model.runs import OPEN, State, request_key
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.store import tables
+from tickwheel.store.definitions.jobs import HAS_DUE_TIME
+from tickwheel.store.sql.database import Tx, chunks
+from tickwheel.store.sql.dialects import Rows
+
+_run = tables.runs.c
+_job = tables.jobs.c
+_has_keep = _job.spec.contains('"keep":{')
+_has_app = exists().where(tables.apps.c.id == _job.app_id)
+
+_STATES = {
+    Outcome.SKIPPED: [State.SKIPPED],
+    Outcome.SUCCEEDED: [State.SUCCEEDED],
+    Outcome.FAILED: sorted(set(State) - OPEN - {State.SKIPPED, State.SUCCEEDED}),
+}
+_outcome = case(*((_run.state.in_(states), int(outcome)) for outcome, states in _STATES.items()))
+_ended_at = func.coalesce(_run.finished_at, NEVER)
+
+
+async def last_run_id(tx: Tx) -> int:
+    return int(await tx.scalar(select(func.max(_run.id))) or 0)
+
+
+async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, int]:
+    """Among the next ids: each job, its number of runs and whether it has its own `keep`. Then the last id read."""
+    ids = select(_run.id).where(_run.id > after, _run.id <= until).order_by(_run.id)
+    last = await tx.scalar(ids.offset(limit - 1).limit(1)) or until
+    job_id = (_run.job_id + 0).label("job_id")  # an expression, so that the ids are walked and not the jobs
+    counts = select(job_id, func.count().label("runs")).where(_run.id > after, _run.id <= last)
+    found = counts.group_by("job_id").subquery()
+    return await tx.many(select(found, exists().where(_job.id == found.c.job_id, _has_keep).label("own"))), last
+
+
+async def jobs_with_runs(tx: Tx, after: int, *, runs: int, jobs: int) -> list[int]:
+    """The next jobs that have any, about so many runs' worth. A job without runs is never looked at."""
+    walked = select(_run.job_id).where(_run.job_id > after).order_by(_run.job_id).limit(runs).subquery()
+    return sorted(row[0] for row in await tx.many(select(walked).distinct().order_by(walked.c.job_id).limit(jobs)))
+
+
+async def terms(tx: Tx, job_ids: Collection[int]) -> Rows:
+    """Each job, its definition if that has a `keep`, whether it is deleted, and whether its app is still there."""
+    columns = (_job.id, case((_has_keep, _job.spec)).label("spec"), _job.tombstone, _has_app.label("has_app"))
+    return [row for ids in chunks(job_ids) for row in await tx.many(select(*columns).where(_job.id.in_(ids)))]
+
+
+def _in_states(run: Any, states: list[State]) -> ColumnElement[bool]:
+    """An expression, so that the job's index is chosen. Negated, or PostgreSQL expects few and reads all the job's."""
+    condition: ColumnElement[bool] = run.state.concat("").not_in(sorted(set(State) - set(states)))
+    return condition
+
+
+def _nth_latest(nth: int, states: list[State] | None = None) -> ColumnElement[Any]:
+    own = tables.runs.alias().c
+    query = select(own.due_at).where(own.job_id == _job.id, *([] if states is None else [_in_states(own, states)]))
+    return (
+        query.distinct().order_by(own.due_at.desc()).offset(nth - 1).limit(1).correlate(tables.jobs).scalar_subquery()
+    )
+
+
+def _count_mark(fires: int, states: list[State]) -> ColumnElement[Any]:
+    """The due time of the last fire that the count keeps, or null if it keeps all.
+
+    Finding it takes a look at each later run, which is most of what retention costs. So it is first asked whether
+    the job has such a run that far back at all.
+    """
+    old = tables.runs.alias().c
+    is_far_back = (old.job_id == _job.id, old.due_at <= _nth_latest(fires + 1), _in_states(old, states))
+    far_back = select(old.due_at).where(*is_far_back).order_by(old.due_at).limit(1).scalar_subquery()
+    return case((far_back.is_not(None), _nth_latest(fires, states)))
+
+
+@lru_cache(maxsize=64)
+def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]]:
+    now, job_ids = bindparam("now", type_=BigInteger), bindparam("job_ids", type_=BigInteger, expanding=True)
+    marks = [
+        _count_mark(rule.fires, _STATES[outcome]).label(outcome.name)
+        for outcome, rule in zip(Outcome, rules, strict=True)
+        if rule.fires
+    ]
+    if not deleted:
+        marks.append(_nth_latest(LAST_FIRES, sorted(set(State) - OPEN)).label("last_fires"))
+        marks.append(func.coalesce(_nth_latest(1, [State.SUCCEEDED]), -1).label("last_success"))
+    # The limit makes each database work the marks out once for a job, instead of once for each run.
+    mark = select(_job.id, *marks).where(_job.id.in_(job_ids)).limit(2**31).subquery().c
+
+    may_be_past, is_past = [], []
+    for outcome, rule in zip(Outcome, rules, strict=True):
+        limits = []
+        if rule.fires:
+            may_be_past.append(_run.due_at < mark[outcome.name])
+            limits.append(_run.due_at < func.max(mark[outcome.name]))
+        if rule.age_ms:
+            may_be_past.append(_run.due_at < now - rule.age_ms)
+            spared = [_run.due_at < func.max(mark.last_fires)] if rule.spares_last and not deleted else []
+            limits.append(and_(func.max(_ended_at) < now - rule.age_ms, *spared))
+        is_past.append(and_(func.max(_outcome) == int(outcome), or_(*limits)))
+    return (
+        select(func.min(_run.id).label("id"), _run.job_id, _run.due_at, func.count().label("runs"))
+        .where(_run.job_id == mark.id, _run.job_id.in_(job_ids), or_(*may_be_past))
+        .where(*([] if deleted else [_run.due_at != mark.last_success]))
+        .group_by(_run.job_id, _run.due_at)
+        .having(func.max(_ended_at) < now - SETTLE_MS, or_(*is_past))
+        .having(func.max(_run.fire_key) < bindparam("recent_key", type_=BigInteger))
+        .order_by(_run.due_at)
+        .limit(limit)
+    )
+
+
+async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, now: int, limit: int) -> Rows:
+    """Id, job and due time of the runs of the oldest fires that are past the rules, until there are `limit`.
+
+    What was asked for by hand stays for a day, which is how long a trigger's idempotency key must find its fire.
+    """
+    query = _expired(rules, deleted, limit)
+    fires = await tx.many(query.params(job_ids=job_ids, now=now, recent_key=request_key(now - DAY_MS)))
+    found: list[Sequence[int]] = []
+    of_many: dict[int, list[int]] = defaultdict(list)
+    for run_id, job_id, due_at, count in sorted(fires, key=itemgetter(2)):
+        if count == 1:
+            found.append((run_id, job_id, due_at))
+        else:
+            of_many[job_id].append(due_at)
+        if (limit := limit - count) <= 0:
+            break
+    # Not by a join, which PostgreSQL would plan for one fire.
+    for job_id, due_times in of_many.items():
+        found += await runs_due_at(tx, [job_id], due_times)
+    return found
+
+
+async def links(tx: Tx) -> Rows:
+    """Child and parent of every edge."""
+    edge = tables.edges.c
+    is_parent = (_job.app_id == edge.parent_app_id, _job.name == edge.parent_name, _job.tombstone == 0)
+    parent = select(_job.id).where(*is_parent).scalar_subquery()  # as a join, SQLite would walk all the jobs
+    return [row for row in await tx.many(select(edge.child_id, parent.label("parent"))) if row[1] is not None]
+
+
+async def runs_due_at(tx: Tx, job_ids: Collection[int], due_times: Collection[int]) -> Rows:
+    """Id, job and due time."""
+    query = select(_run.id, _run.job_id, _run.due_at)
+    parts = [(ids, times) for ids in chunks(job_ids) for times in chunks(due_times)]
+    return [
+        row for ids, times in parts for row in await tx.many(query.where(_run.job_id.in_(ids), _run.due_at.in_(times)))
+    ]
+
+
+async def remove_runs(tx: Tx, ids: list[int], now: int) -> int:
+    """With their logs. A fire that has been run again since it was found stays."""
+    other = tables.runs.alias().c
+    is_recent = func.coalesce(other.finished_at, NEVER) >= now - SETTLE_MS
+    fires = select(_run.job_id, _run.due_at).where(tx.dialect.among(_run.id, ids)).distinct().subquery().c
+    revived = exists().where(other.job_id == fires.job_id, other.due_at == fires.due_at, is_recent)
+    for job_id, due_at in await tx.many(select(fires.job_id, fires.due_at).where(revived)):
+        spared = {row[0] for row in await runs_due_at(tx, [job_id], [due_at])}
+        ids = [run_id for run_id in ids if run_id not in spared]
+    return await delete_runs(tx, ids)
+
+
+async def delete_runs(tx: Tx, ids: list[int]) -> int:
+    log_of = tables.run_logs.c.run_id
+    if ids and await tx.first(select(log_of).where(log_of.between(min(ids), max(ids))).limit(1)):
+        await tx.execute(delete(tables.run_logs).where(tx.dialect.among(log_of, ids)))
+    return (await tx.execute(delete(tables.runs).where(tx.dialect.among(_run.id, ids)))).rowcount
+
+
+async def job_stretch(tx: Tx, after: int, limit: int) -> int | None:
+    """The last id of the next so many jobs."""
+    ids = select(_job.id).where(_job.id > after).order_by(_job.id).limit(limit).subquery()
+    last: int | None = await tx.scalar(select(func.max(ids.c.id)))
+    return last
+
+
+async def spent_jobs(tx: Tx, which: ColumnElement[bool], *, deleted_before: int, retired_before: int) -> list[int]:
+    """Deleted jobs that nothing is left of but their definitions."""
+    waited = _job.updated_at < case((_job.retired & _has_app, retired_before), else_=deleted_before)
+    is_spent = (_job.tombstone != 0, waited, ~HAS_DUE_TIME, ~exists().where(_run.job_id == _job.id))
+    return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent))]
+
+
+async def remove_jobs(tx: Tx, ids: list[int]) -> None:
+    await tx.execute(delete(tables.job_versions).where(tables.job_versions.c.job_id.in_(ids)))
+    await tx.execute(delete(tables.jobs).where(_job.id.in_(ids)))
+
+
+async def finished_jobs(tx: Tx, which: ColumnElement[bool], *, edited_before: int) -> list[int]:
+    """Jobs with no due time left that no file or code would bring back, and that are in no workflow."""
+    edge = tables.edges.c
+    query = select(_job.id).where(
+        which,
+        _job.tombstone == 0,
+        _job.timed,
+        _job.paused_at.is_(None),
+        _job.source.in_([Source.API, Source.CONSOLE]),
+        _job.updated_at < edited_before,
+        ~HAS_DUE_TIME,
+        ~exists().where(edge.child_id == _job.id),
+        ~exists().where(edge.parent_app_id == _job.app_id, edge.parent_name == _job.name),
+    )
+    return [row[0] for row in await tx.many(query)]
+
+
+def jobs_between(after: int, last: int) -> ColumnElement[bool]:
+    return and_(_job.id > after, _job.id <= last)
+
+
+def jobs_among(ids: list[int]) -> ColumnElement[bool]:
+    return _job.id.in_(ids)
+
+
+async def last_endings(tx: Tx, job_ids: list[int]) -> dict[int, tuple[int, int | None]]:
+    """For those that have runs: when the last ended, which is `NEVER` while one is open, and the worst outcome."""
+    query = select(_run.job_id, func.max(_ended_at), func.max(_outcome)).where(_run.job_id.in_(job_ids))
+    return {row[0]: (row[1], row[2]) for row in await tx.all(query.group_by(_run.job_id))}
+
+
+async def stale_trigger_keys(tx: Tx, from_job: int, before: int, limit: int) -> list[tuple[int, str]]:
+    row = tables.triggers.c
+    query = select(row.job_id, row.idempotency_key).where(row.job_id >= from_job, row.due_at < before)
+    return [(each[0], each[1]) for each in await tx.all(query.order_by(row.job_id, row.idempotency_key).limit(limit))]
+
+
+async def remove_trigger_keys(tx: Tx, first: tuple[int, str], last: tuple[int, str], before: int) -> None:
+    row = tables.triggers.c
+    key = tuple_(row.job_id, row.idempotency_key)
+    within = (row.job_id.between(first[0], last[0]), key >= first, key <= last)
+    await tx.execute(delete(tables.triggers).where(*within, row.due_at < before))

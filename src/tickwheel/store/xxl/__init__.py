@@ -1,0 +1,1 @@
+"""What only XXL-JOB's protocol and its imports need."""
