@@ -19,6 +19,7 @@ from tickwheel.store.runs.inbox import (
     Backfilled,
     Callbacks,
     Drained,
+    ExecutorDied,
     Filed,
     JobsChanged,
     Kill,
@@ -136,6 +137,8 @@ class Notes:
                         self.requests.follow(_current(mail.jobs[note.job_id]), note.due_at, verdict)
                 case Drained() if note.executor in app.peers:
                     self.members.set_drained(app.peers[note.executor], note.drained)
+                case ExecutorDied() if note.executor in app.peers:
+                    self.members.remove(app.peers[note.executor])
                 case Kill():
                     self._kill(app.runs.get(note.run_id))
                 case Callbacks():

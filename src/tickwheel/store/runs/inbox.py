@@ -67,6 +67,12 @@ class Drained(Struct, tag="drained"):
     drained: bool
 
 
+class ExecutorDied(Struct, tag="died"):
+    """A native executor's process, and all that it started, is certainly gone."""
+
+    executor: str
+
+
 class Kill(Struct, tag="kill"):
     run_id: int
 
@@ -85,7 +91,17 @@ class Registration(Struct, tag="registration"):
 
 
 Note = (
-    JobsChanged | AppChanged | Triggered | Backfilled | Rerun | ParentEnded | Drained | Kill | Callbacks | Registration
+    JobsChanged
+    | AppChanged
+    | Triggered
+    | Backfilled
+    | Rerun
+    | ParentEnded
+    | Drained
+    | ExecutorDied
+    | Kill
+    | Callbacks
+    | Registration
 )
 
 _decode = msgspec.json.Decoder(Note).decode
