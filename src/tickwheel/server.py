@@ -161,7 +161,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         http = _HttpServer(config)
         listener.listen(config.backlog)
         serving = asyncio.create_task(http.serve([listener]))
-        log.info("listening url=%s db=%s node=%s zone=%s", url, db, engine.lease.node_id, engine.zone)
+        log.info("listening", extra={"url": url, "db": db, "node": engine.lease.node_id, "zone": engine.zone})
         try:
             yield Node(url, engine, services)
         finally:

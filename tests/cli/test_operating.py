@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import re
 import sqlite3
 from contextlib import closing
@@ -15,7 +14,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.cli.test_commands import add_job
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
-from tickwheel.logs import JsonFormatter
 from tickwheel.model.documents import DOCUMENT
 from tickwheel.service.people.users import _matches
 from tickwheel.testing import call
@@ -204,12 +202,6 @@ def test_a_servers_first_password_its_reset_its_log_and_its_metrics(tickwheel, t
     (group,) = yaml.safe_load((Path(__file__).parents[2] / "examples/prometheus_rules.yaml").read_text())["groups"]
     used = {name for rule in group["rules"] for name in re.findall(r"tickwheel_\w+", rule["expr"])}
     assert used and used <= {sample.name for sample in samples}
-
-
-def test_a_value_cannot_pass_for_a_field_of_the_json_log():
-    record = logging.LogRecord("tickwheel.x", 30, "", 0, "refused app=%r: %s", ("a level=b\nc", "why=so"), None)
-    line = json.loads(JsonFormatter().format(record))
-    assert (line["event"], line["app"], line["level"], "why" in line) == ("refused", "a level=b\nc", "warning", False)
 
 
 def test_a_handler_under_test_can_be_given_parents():

@@ -58,7 +58,7 @@ class Courier:
             if await self._deliver(destination):
                 self._more()
         except Unavailable as error:
-            log.warning("alert_outbox_unavailable channel=%s: %s", destination.channel, error)
+            log.warning("alert_outbox_unavailable: %s", error, extra={"channel": destination.channel})
         finally:
             self._sending.discard(destination)
 
@@ -84,10 +84,11 @@ class Courier:
             if error is None:
                 await channels.discard(tx, ids)
                 return True
-            log.warning("alert_not_delivered channel=%s attempt=%d: %s", channel.name, attempts, error)
+            log.warning("alert_not_delivered: %s", error, extra={"channel": channel.name, "attempt": attempts})
             await channels.postpone(tx, ids, now + min(FIRST_RETRY_MS << min(attempts - 1, 10), MAX_RETRY_MS), attempts)
             if given_up := await channels.discard_older(tx, destination, now - GIVE_UP_MS):
-                log.warning("alerts_given_up channel=%s count=%d: not delivered within a day", channel.name, given_up)
+                fields = {"channel": channel.name, "count": given_up}
+                log.warning("alerts_given_up: not delivered within a day", extra=fields)
         return False
 
     async def test(self, channel: Channel, recipient: str) -> str | None:

@@ -56,7 +56,7 @@ class OtherNodes:
                 )
             await leader.send_bytes(_bytes(hello))
         except (aiohttp.ClientError, OSError) as error:
-            log.debug("relay_failed address=%s: %s", address, error)
+            log.debug("relay_failed: %s", error, extra={"address": address})
             if leader is None:
                 return False
 

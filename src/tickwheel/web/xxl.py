@@ -69,7 +69,7 @@ class XxlAdmin:
                 raise Invalid(f"a callback has at most {MAX_RESULTS:,} results")
             results = [result for item in items if (result := _result(item))]
             if len(results) < len(items):
-                log.warning("callback_items_ignored count=%d: they name no run", len(items) - len(results))
+                log.warning("callback_items_ignored: they name no run", extra={"count": len(items) - len(results)})
             return await self.services.xxl.deliver(token, results)
         body = _parse(await _registration(request))
         fields = body if isinstance(body, dict) else {}

@@ -95,7 +95,7 @@ class Code:
         try:
             await self.reconcile(app_id)
         except TickwheelError as error:
-            log.warning("declared_jobs_not_updated app_id=%d: %s", app_id, error)
+            log.warning("declared_jobs_not_updated: %s", error, extra={"app_id": app_id})
 
 
 async def _follow(

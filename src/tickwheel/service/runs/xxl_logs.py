@@ -80,7 +80,7 @@ class XxlLogs:
                         waiting.append(run_id)
                         await asyncio.sleep(delay)
                     else:
-                        log.warning("log_not_copied run=%d: %r", run_id, str(error))
+                        log.warning("log_not_copied: %s", error, extra={"run": run_id})
         finally:
             del self._waiting[address]
 
