@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that can cut, silence and eavesdrop on what passes through it."""
+"""A TCP proxy on loopback that can delay, cut, silence and eavesdrop on what passes through it."""
 
 import asyncio
 import re
@@ -15,6 +15,7 @@ class _Line:
         self.open.set()
         self.doomed = False
         self.on_answer = None
+        self.answered = False
 
     def drop(self):
         for writer in self.writers:
@@ -24,7 +25,12 @@ class _Line:
 
 class Proxy:
     def __init__(self, target_port):
-        self._target_port = target_port
+        self.target_port = target_port
+        """Where new connections go."""
+        self.delay_ms = 0
+        """The time that is added to each round trip, half in each direction."""
+        self.round_trips = 0
+        """How often a client has spoken after an answer."""
         self._lines = set()
         self._mode = "open"
         self._trap = None
@@ -91,6 +97,22 @@ class Proxy:
 
         return self._set(trap, seconds)
 
+    def freeze_at(self, pattern, *, at_commit=False, seconds=4):
+        """Silence every open connection just before the next matching statement, or before its transaction's commit.
+
+        New connections work, and `heal` thaws the old ones. False if no such statement came.
+        """
+
+        def trap(line, data):
+            line.doomed = line.doomed or bool(re.search(pattern, data))
+            if line.doomed and (not at_commit or COMMIT.search(data)):
+                for each in self._lines:
+                    each.open.clear()
+                return True
+            return False
+
+        return self._set(trap, seconds)
+
     def lose_commit_answer(self, pattern, *, silently, seconds=4):
         """The next transaction with a matching statement commits, and its client never hears so."""
 
@@ -115,7 +137,7 @@ class Proxy:
 
     async def _serve(self, near_reader, near):
         try:
-            far_reader, far = await asyncio.open_connection("127.0.0.1", self._target_port)
+            far_reader, far = await asyncio.open_connection("127.0.0.1", self.target_port)
         except OSError:
             near.transport.abort()
             return
@@ -129,8 +151,12 @@ class Proxy:
         self._lines.remove(line)
 
     async def _pump(self, line, reader, writer, is_request):
+        on_the_way = asyncio.Queue()
+        delivery = asyncio.create_task(self._deliver(on_the_way, writer))
         with suppress(OSError):
             while data := await reader.read(65536):
+                self.round_trips += is_request and line.answered
+                line.answered = not is_request
                 if is_request and (trap := self._trap) and trap[0](line, data):
                     self._trap = None
                     trap[1].set()
@@ -139,6 +165,16 @@ class Proxy:
                 await line.open.wait()
                 if writer.is_closing():
                     break
-                writer.write(data)
+                on_the_way.put_nowait((self._loop.time() + self.delay_ms / 2000, data))
         await line.open.wait()
+        on_the_way.put_nowait(None)
+        await delivery
         writer.close()
+
+    async def _deliver(self, on_the_way, writer):
+        while item := await on_the_way.get():
+            arrival, data = item
+            if (seconds := arrival - self._loop.time()) > 0:
+                await asyncio.sleep(seconds)
+            if not writer.is_closing():
+                writer.write(data)

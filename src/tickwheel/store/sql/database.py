@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Literal, TypeVar
 
-from sqlalchemy import CursorResult, Executable, Select, Table, make_url
+from sqlalchemy import CursorResult, Executable, Select, Table, event, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
@@ -114,6 +114,10 @@ class Database:
                 f"the {self.dialect.title} driver is not installed; install Tickwheel with its"
                 f" '{self.dialect.extra}' extra, such as: pip install '.[{self.dialect.extra}]'"
             ) from None
+        self._drivers: set[Any] = set()
+        for engine in {self._reads, self._writes, self._engine, self._heartbeat}:
+            event.listen(engine.sync_engine, "connect", lambda c, _: self._drivers.add(c.driver_connection))
+            event.listen(engine.sync_engine, "close", lambda c, _: self._drivers.discard(c.driver_connection))
 
     def __str__(self) -> str:
         return self.url.set(query={}).render_as_string(hide_password=True)
@@ -144,6 +148,11 @@ class Database:
 
     def migration(self) -> AbstractAsyncContextManager[Tx]:
         return self._transaction(self._writes, write=True, seconds=86_400, idle_seconds=60)
+
+    def abandon_connections(self) -> None:
+        """Drop every connection without a goodbye. Transactions on them fail at once, and later ones get new ones."""
+        while self._drivers:
+            self.dialect.abort(self._drivers.pop())
 
     async def close(self) -> None:
         """Close the idle connections. The database can still be used afterwards."""

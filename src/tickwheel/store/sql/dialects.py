@@ -351,6 +351,8 @@ class Mysql(Dialect):
             await conn.exec_driver_sql("SET SESSION wait_timeout = 28800")
 
     def abort(self, driver_connection: Any) -> None:
+        if driver_connection._transport is not None:  # `close` alone would wait until all that is unsent has been sent
+            driver_connection._transport.abort()
         driver_connection.close()
 
     async def lock_schema(self, conn: AsyncConnection) -> None:
