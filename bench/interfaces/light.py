@@ -89,7 +89,7 @@ class Crowd:
             self.trouble = error
 
 
-def _outcome(order: wire.Order) -> wire.Outcome:
+def _outcome(order: wire.Order) -> wire.ResultState:
     return "failed" if order.params == "fail" and order.attempt == 1 else "succeeded"
 
 

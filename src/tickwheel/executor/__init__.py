@@ -1,4 +1,4 @@
-"""What users import into their own programs. The parts that talk and spawn are loaded only when an executor starts."""
+"""What users import into their own programs. Network and process code is loaded only when an executor starts."""
 
 from tickwheel.executor.api import Executor
 from tickwheel.executor.run import Run

@@ -1,4 +1,4 @@
-"""What an executor agrees to do without Python code. Nothing, unless it says so itself."""
+"""The `allow` setting: which scripts, commands and HTTP hosts an executor accepts. By default, none."""
 
 import re
 import shutil

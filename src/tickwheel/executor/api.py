@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack, overload
 
 from tickwheel.errors import Conflict, Invalid
+from tickwheel.executor.declarations import Declarations
 from tickwheel.executor.handlers import Handler, Isolation, params_text
 from tickwheel.executor.settings import Options, read_settings
 from tickwheel.model.values import format_duration
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Executor:
+class Executor(Declarations):
     """Runs an app's handlers. Making one opens nothing.
 
     Run it with `tickwheel executor MODULE:ATTRIBUTE`, or inside your own program with `with` or `async with`.
@@ -32,12 +33,8 @@ class Executor:
             raise Invalid('an executor needs the name of its app, as in Executor("billing")')
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid(f"Executor has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
-        self.app = app.strip()
+        super().__init__(app.strip())
         self.options = options
-        self.handlers: dict[str, Handler] = {}
-        self.jobs: list[dict[str, Any]] = []
-        self.startup_hooks: list[Callable[[], Any]] = []
-        self.shutdown_hooks: list[Callable[[], Any]] = []
         self._service: Service | None = None
 
     @overload

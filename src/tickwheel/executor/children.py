@@ -112,7 +112,7 @@ class Child:
         return len(data) == READ_BYTES
 
     def flush_output(self) -> None:
-        """Take in what has been written so far; no more than a pipe holds, since somebody may still be writing."""
+        """Read the output so far. It stops after one pipe's capacity, since a process may still be writing."""
         for _ in range(LARGEST_PIPE_BYTES // READ_BYTES):
             if not self._read():
                 break

@@ -71,7 +71,7 @@ class Handler:
     def _params_reader(self, parameter: inspect.Parameter) -> Callable[[str], object] | None:
         if parameter.annotation is parameter.empty or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
             return None
-        # This annotation alone: the others may name what is imported only for the type checker.
+        # Resolve only this annotation: the others may name types that are imported under TYPE_CHECKING.
         holder = types.SimpleNamespace(__annotations__={"params": parameter.annotation})
         try:
             model = typing.get_type_hints(holder, getattr(inspect.unwrap(self.function), "__globals__", {}))["params"]
@@ -87,7 +87,7 @@ class Handler:
 
         adapter = TypeAdapter(model)
         known = [name for kind in models for name in _field_names(kind) or ()]
-        # A misspelt field must not pass for an absent one, unless the model itself says what to do with it.
+        # Refuse unknown fields, which are often misspelt ones, unless the model has its own `extra` setting.
         decided = any("extra" in getattr(kind, "model_config", ()) for kind in models)
 
         def read(params: str) -> object:
@@ -99,7 +99,7 @@ class Handler:
         return read
 
     def call(self, run: Run) -> Ending:
-        token = current.set(run._channel)
+        token = current.set(run._context)
         try:
             if self._close_connections is None:
                 return _returned(self._call_through(run))
@@ -122,7 +122,7 @@ class Handler:
         return value
 
     async def call_async(self, run: Run) -> Ending:
-        token = current.set(run._channel)
+        token = current.set(run._context)
         try:
             if self._close_connections is None:
                 return _returned(await self._invoke(run))
@@ -139,7 +139,7 @@ class Handler:
         except BaseException as error:  # cancellation too: the task ends here, and the run needs its result
             return _raised(run, error)
         finally:
-            if current.get() is run._channel:  # not so when the collector closes an abandoned task
+            if current.get() is run._context:  # false when the garbage collector closes an abandoned task
                 current.reset(token)
 
 
@@ -158,13 +158,13 @@ def _raised(run: Run, error: BaseException) -> Ending:
     if isinstance(error, SystemExit) and not error.code:
         return True, None
     if isinstance(error, Failure):
-        run._channel.write(f"{error}\n")
+        run._context.write(f"{error}\n")
         return False, clean_message(str(error))
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)
-    run._channel.write("".join(report.format()))
+    run._context.write("".join(report.format()))
     return False, clean_message("".join(report.format_exception_only()).strip())
 
 

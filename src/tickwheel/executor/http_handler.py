@@ -46,17 +46,17 @@ def http_handler(allowance: Allowance) -> Handler:
         origins = []
 
         async def guard(hop: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-            """Sees each redirect too, and the very URL that aiohttp will dial."""
+            """Checks the host of each request, redirects included, as aiohttp has parsed it."""
             if not allowance.covers(hop.url.host or "", hop.url.port):
                 raise Failure(f"{hop.url.host}:{hop.url.port} is not among the hosts that this executor allows")
             origins.append(hop.url.origin())
             if origins[-1] != origins[0]:
-                for name in request.headers.keys() - {"Content-Type"}:  # any of them may be a key for the first host
+                for name in request.headers.keys() - {"Content-Type"}:  # any may hold a secret for the first host
                     hop.headers.popall(name, None)
             run.log.info("%s %s%s", hop.method, hop.url.origin(), hop.url.path)
             try:
                 return await send(hop)
-            except aiohttp.ClientConnectionError as error:  # as it is, aiohttp might send the request a second time
+            except aiohttp.ClientConnectionError as error:  # aiohttp would catch this and send the request again
                 raise Failure(f"the request failed: {error}") from None
 
         try:
@@ -67,7 +67,7 @@ def http_handler(allowance: Allowance) -> Handler:
                 ) as response,
             ):
                 body = b""
-                async for chunk in response.content.iter_any():  # to the end: hanging up may abort the work
+                async for chunk in response.content.iter_any():  # read it all: hanging up may abort the work
                     body += chunk[: LOGGED_BYTES - len(body)]
         except TimeoutError:
             raise Failure(f"no full answer within {seconds:g} s") from None

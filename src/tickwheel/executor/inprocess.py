@@ -61,8 +61,8 @@ class Tasks(Runner):
         self._tasks.add(self._loop.create_task(self._run_next(), context=self._context.copy()))
 
     async def _run_next(self) -> None:
-        # Taken only now, so that a run stuck behind a handler that blocks the loop can still be handed back.
-        task = asyncio.current_task(self._loop)  # finding the loop would take a system call
+        # The run stays in `waiting` until this task starts. If a handler blocks the loop, a drain can still return it.
+        task = asyncio.current_task(self._loop)  # without the argument, this costs a system call
         try:
             held = self.waiting.popleft()
         except IndexError:
@@ -82,13 +82,13 @@ class Tasks(Runner):
     def _cancel(self, held: Held) -> None:
         if (task := self._running.get(held)) is not None:
             task.cancel()
-            self._loop.call_later(self._grace, self._cancel, held)  # in case the handler swallows it
+            self._loop.call_later(self._grace, self._cancel, held)  # again, in case the handler catches it
 
 
 class Threads(Runner):
     """One thread is woken at a time, and wakes the next if work is left.
 
-    So a batch of short runs costs few switches, and a long run holds up no other.
+    So a batch of short runs needs few thread switches, and a long run delays no other.
     """
 
     def __init__(self, ledger: Ledger, handlers: dict[str, Handler]) -> None:

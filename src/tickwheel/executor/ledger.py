@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 from tickwheel.executor.outbox import Log, Outbox, clock
 from tickwheel.model.values import clean_message
-from tickwheel.wire import Order, Outcome, Result, StopReason, script_handler
+from tickwheel.wire import Order, Result, ResultState, StopReason, script_handler
 
 log = logging.getLogger("tickwheel.executor")
 
 Why = StopReason | Literal["drain"]
-STOPPED: dict[Why, tuple[Outcome, str]] = {
+STOPPED: dict[Why, tuple[ResultState, str]] = {
     "kill": ("killed", "stopped on request"),
     "replaced": ("killed", "stopped to make way for a later fire"),
     "timeout": ("timed_out", "stopped at its timeout"),
@@ -56,13 +56,13 @@ class Runner:
     def __init__(self, ledger: "Ledger") -> None:
         self.ledger = ledger
         self.waiting: deque[Held] = deque()
-        """Submitted and not begun. Whoever takes a run out, from any thread, has it alone."""
+        """Runs that were submitted and have not begun. The thread that removes a run from here owns it."""
 
     def submit(self, held: "Held") -> None:
         raise NotImplementedError
 
     def interrupt(self, held: "Held") -> None:
-        """Do what can be done, beyond `run.cancelled`, to end a run that has begun."""
+        """End a run that has begun, if this runner has a way beyond setting `run.cancelled`."""
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ class Offer:
     runner: Runner
     pools: list[Pool]
     queue: "deque[Held]" = field(default_factory=deque)
-    """What came beyond the pools' sizes."""
+    """Runs that arrived while one of the pools was full."""
 
     def has_room(self) -> bool:
         for pool in self.pools:  # noqa: SIM110  (a generator costs three times as much, for every run)
@@ -89,7 +89,7 @@ class Offer:
 
 
 class Held:
-    """A run in this executor's hands. It is also the `Channel` of a handler in this process."""
+    """A run that was received and has not ended. It is also the `RunContext` of a handler in this process."""
 
     __slots__ = ("cancelled", "ledger", "log", "offer", "open", "order", "received", "started", "timer", "why")
 
@@ -100,7 +100,7 @@ class Held:
         self.received = clock()
         self.started: int | None = None
         self.open = True
-        """Whether the server still wants to hear of it."""
+        """False once it has a result, or was handed back or dropped. Nothing more is reported about it then."""
         self.cancelled = False
         self.why: Why | None = None
         self.log: Log | None = None
@@ -120,7 +120,7 @@ class Ledger:
         self.offers: dict[str, Offer] = {}
         self.open: dict[int, Held] = {}
         self.active: set[Held] = set()
-        """With a runner. After `drop_all` some of these are no longer open."""
+        """The runs that were given to a runner and have not ended. After `drop_all` some are no longer open."""
         self._outbox = outbox
         self._echo = echo
         self._backlog: set[Offer] = set()
@@ -180,7 +180,7 @@ class Ledger:
         if held.open:
             self._outbox.add_start(held.order.run, at)
             if held.order.timeout_ms:
-                left_ms = at + held.order.timeout_ms + 2 - clock()  # never early, though both clocks round
+                left_ms = at + held.order.timeout_ms + 2 - clock()  # 2 ms more, since both clocks round
                 held.timer = self.loop.call_later(left_ms / 1000, self.stop, held, "timeout")
 
     def write(self, held: Held, text: str) -> None:
@@ -196,13 +196,13 @@ class Ledger:
             self._outbox.add_progress(held.order.run, fraction)
 
     def ended(self, held: Held, succeeded: bool, message: str | None, at: int) -> None:
-        """Nothing of the run is going on any more."""
+        """Called once the handler, and any process that is stopped with it, has ended."""
         if held.timer is not None:
             held.timer.cancel()
         self._close(held, "succeeded" if succeeded else "failed", message, at)
         self._release(held)
 
-    def _close(self, held: Held, outcome: Outcome, message: str | None, at: int) -> None:
+    def _close(self, held: Held, outcome: ResultState, message: str | None, at: int) -> None:
         if not held.open:
             return
         if held.why is not None:
@@ -231,7 +231,7 @@ class Ledger:
             held.offer.runner.interrupt(held)
 
     def _queued_first(self) -> list[Held]:
-        """In this order, freeing one run's place cannot start another."""
+        """The open runs, queued ones first. Otherwise stopping an active run would start a queued one in its place."""
         return sorted(self.open.values(), key=self.active.__contains__)
 
     def drain(self) -> None:

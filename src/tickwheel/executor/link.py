@@ -29,9 +29,9 @@ PONG_SECONDS = 3
 QUICK_REDIAL_SECONDS = 6
 MAX_REDIAL_SECONDS = 3
 RESULT_GAP_SECONDS = 0.001
-"""A result goes at once, unless a report has only just gone."""
+"""A result is sent at once, but no sooner than this after the last report."""
 NEWS_DELAY_SECONDS = 0.025
-"""Starts, logs and progress wait this long for company, often that of the run's own result."""
+"""Starts, logs and progress wait this long, so that they can share a report, often with the run's result."""
 
 
 def redial_delay(away_seconds: float) -> float:
@@ -49,7 +49,7 @@ def link_url(server: str, app: str) -> str:
 
 class _Dial(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        """Follow none: the token goes only to the servers that were named."""
+        """Follow no redirect: the token goes only to the servers that were named."""
         return exc
 
 
@@ -59,7 +59,7 @@ class Link:
         self._jobs = jobs
         self._settings = settings
         self._give_up = give_up
-        """Whether a permanent refusal before the first welcome is the end."""
+        """Whether to raise, and not dial again, on a permanent refusal before the first welcome."""
         self._process = secrets.token_hex(8)
         self._cluster = ""
         self._epoch = 0
@@ -127,7 +127,7 @@ class Link:
             tasks = [asyncio.create_task(self._listen(socket, ledger)), asyncio.create_task(self._report(socket))]
             await asyncio.gather(*tasks)
         finally:
-            # After this no order of the old connection is taken, so the next hello's `held` is the whole truth.
+            # After this no order of the old connection is taken, so the next hello's `held` is complete.
             for task in tasks:
                 task.cancel()
             socket.transport.abort()

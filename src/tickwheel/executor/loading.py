@@ -9,7 +9,7 @@ from tickwheel.executor.api import Executor
 
 
 def set_up_django(settings_module: str | None = None) -> None:
-    """Worker processes find the settings in the variable."""
+    """A worker process passes no module: it inherits DJANGO_SETTINGS_MODULE from the executor."""
     if settings_module:
         os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
     try:

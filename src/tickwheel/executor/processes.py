@@ -16,13 +16,13 @@ from tickwheel.executor.children import Child, Nursery, describe_exit
 from tickwheel.executor.ledger import Held, Ledger, Runner
 from tickwheel.executor.outbox import clock
 from tickwheel.executor.settings import Settings
-from tickwheel.executor.worker import Brief, Done, Progress, Ready
+from tickwheel.executor.worker_messages import Brief, Done, Progress, Ready
 from tickwheel.wire import encode
 
 log = logging.getLogger("tickwheel.executor")
 
 GROW_AFTER_MS = 20
-"""A worker that is busy with a short run comes free sooner than a new one could start."""
+"""How long a run waits before a worker is started for it. A busy worker often comes free sooner than that."""
 LONG_RUN_MS = 500
 MAX_STARTING = max(4, os.cpu_count() or 1)
 START_UP_MS = 300_000
@@ -87,7 +87,7 @@ class Worker(asyncio.Protocol):
         assert self._transport is not None
         self.held = held
         self._ledger.started(held, clock())
-        if not self._transport.is_closing():  # else it has just died, and `live` will say so
+        if not self._transport.is_closing():  # if it is closing, the worker has died and `live` fails the run
             self._transport.write(encode(held.order) + b"\n")
 
     def data_received(self, data: bytes) -> None:
@@ -104,7 +104,7 @@ class Worker(asyncio.Protocol):
                 if message.run == held.order.run:
                     self._ledger.advance(held, message.fraction)
             elif held.cancelled:
-                self._done = message  # it has stopped only when the processes that it started have too
+                self._done = message  # reported by `live`, once the worker and its children are dead
             else:
                 self._child.flush_output()
                 self.held = None
@@ -146,7 +146,7 @@ class Processes(Runner):
         self._trouble: str | None = None
         self._closed = False
         self._taken = 0
-        """Waiting runs that found a worker since the last look at growing."""
+        """How many waiting runs have got a worker since `_grow` last ran."""
 
     async def warm_up(self) -> None:
         self._spawn()
@@ -200,7 +200,7 @@ class Processes(Runner):
         if self._first_start.is_set():
             log.error("%s", self._trouble)
         self._first_start.set()
-        if self.waiting:  # one run for each try, so that none waits for ever
+        if self.waiting:  # each failed start fails one waiting run, so that none waits for ever
             self.ledger.ended(self.waiting.popleft(), False, self._trouble, clock())
 
     def _spawn(self) -> None:
@@ -219,7 +219,7 @@ class Processes(Runner):
     def _grow(self) -> None:
         self._growth = None
         overdue = sum(clock() - held.received >= GROW_AFTER_MS - 1 for held in self.waiting)
-        # At the present pace, so many will be served before a new worker could be of use.
+        # Starting a worker takes about four of these rounds. Leave out the runs that present workers will take by then.
         overdue, self._taken = overdue - 4 * self._taken, 0
         room = self._limit - len(self._workers)
         for _ in range(min(min(overdue, MAX_STARTING) - len(self._starting), room)):

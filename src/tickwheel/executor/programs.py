@@ -90,7 +90,7 @@ def _arguments(order: Order, env: dict[str, str], files: ExitStack) -> list[str]
 
 
 def _environment(order: Order, token: str) -> dict[str, str]:
-    """Ours, without Tickwheel's own settings and without the token under any other name."""
+    """The executor's environment, without Tickwheel's settings or any other variable that holds the token."""
 
     def is_secret(name: str, value: str) -> bool:
         has_token = token in value if len(token) >= SHORTEST_UNMISTAKABLE_TOKEN else token == value.strip()

@@ -1,4 +1,4 @@
-"""The run that a handler is given, and the way from `logging` to its log."""
+"""The run that a handler is given, and the handler that copies `logging` records to its log."""
 
 import logging
 from contextvars import ContextVar
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from tickwheel.wire import Order
 
 
-class Channel(Protocol):
-    """A run's line to whoever started it. Any thread may use it."""
+class RunContext(Protocol):
+    """Where a run's log and progress go, and how it learns that it must stop. Any thread may use it."""
 
     @property
     def cancelled(self) -> bool: ...
@@ -24,11 +24,11 @@ class Channel(Protocol):
 class Run:
     """One attempt at one shard of a fire."""
 
-    __slots__ = ("_channel", "_fraction", "_order")
+    __slots__ = ("_context", "_fraction", "_order")
 
-    def __init__(self, order: "Order", channel: Channel) -> None:
+    def __init__(self, order: "Order", context: RunContext) -> None:
         self._order = order
-        self._channel = channel
+        self._context = context
         self._fraction = -1.0
 
     def __repr__(self) -> str:
@@ -73,12 +73,12 @@ class Run:
     @property
     def cancelled(self) -> bool:
         """True once the run is told to stop: by a kill, its timeout or the end of a drain."""
-        return self._channel.cancelled
+        return self._context.cancelled
 
     @property
     def log(self) -> "logging.LoggerAdapter[logging.Logger]":
         """Writes to this run's log, at every level and from any thread."""
-        return logging.LoggerAdapter(_run_logger, {"tickwheel_channel": self._channel})
+        return logging.LoggerAdapter(_run_logger, {"tickwheel_run": self._context})
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Say how far the run is: `progress(0.25)` or `progress(25, 100)`. Cheap enough for an inner loop."""
@@ -89,21 +89,21 @@ class Run:
         fraction = round(min(1.0, max(0.0, float(done))), 3)
         if fraction != self._fraction:
             self._fraction = fraction
-            self._channel.advance(fraction)
+            self._context.advance(fraction)
 
 
-current: ContextVar[Channel | None] = ContextVar("tickwheel_channel", default=None)
+current: ContextVar[RunContext | None] = ContextVar("tickwheel_run", default=None)
 
 
 class _Capture(logging.Handler):
-    everything: Channel | None = None
-    """A worker process has one run at a time, so what the handler's own threads log belongs to it too."""
+    everything: RunContext | None = None
+    """Set in a worker process. It has one run at a time, so records from every thread belong to that run."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        channel = getattr(record, "tickwheel_channel", None) or current.get() or self.everything
-        if channel is not None:
+        context = getattr(record, "tickwheel_run", None) or current.get() or self.everything
+        if context is not None:
             try:
-                channel.write(self.format(record) + "\n")
+                context.write(self.format(record) + "\n")
             except Exception:
                 self.handleError(record)
         elif logging.root.handlers == [self] and logging.lastResort and record.levelno >= logging.WARNING:

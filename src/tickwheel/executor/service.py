@@ -16,8 +16,8 @@ import uvloop
 
 from tickwheel.errors import Invalid
 from tickwheel.executor.allowance import read_allowance
-from tickwheel.executor.api import Executor
 from tickwheel.executor.children import Nursery
+from tickwheel.executor.declarations import Declarations
 from tickwheel.executor.inprocess import Tasks, Threads
 from tickwheel.executor.ledger import Ledger, Offer, Pool, Runner
 from tickwheel.executor.link import Link
@@ -31,14 +31,14 @@ log = logging.getLogger("tickwheel.executor")
 
 TEND_SECONDS = 1
 KILL_SECONDS = 1
-"""What ending a process may take after its grace."""
-LAST_WORD_SECONDS = 2
+"""The time allowed for killing a process once its `stop_grace` has passed."""
+LAST_REPORT_SECONDS = 2
 
 
 class Service:
     def __init__(
         self,
-        executor: Executor,
+        executor: Declarations,
         settings: Settings,
         *,
         host_loop: asyncio.AbstractEventLoop | None = None,
@@ -207,7 +207,7 @@ class Service:
         else:
             outbox.leave()
         await _until(lambda: not outbox.owes_runs or time.monotonic() >= self._deadline)
-        await _until(lambda: outbox.delivered, LAST_WORD_SECONDS)
+        await _until(lambda: outbox.delivered, LAST_REPORT_SECONDS)
         if outbox.ended:
             log.error("leaving with %d results that no server took", len(outbox.ended))
 
@@ -222,7 +222,8 @@ async def _call_hook(hook: Callable[[], Any], tasks: Tasks, *, skip_plain: bool)
     if inspect.iscoroutinefunction(hook):
         await tasks.perform(hook())
     elif not skip_plain:
-        # In a thread with no loop, where blocking libraries feel at home, and which cannot hold up an exit.
+        # A daemon thread of its own: blocking libraries may refuse a thread with an event loop, and a hook that hangs
+        # must not keep the process from exiting.
         done: Future[None] = Future()
         done.set_running_or_notify_cancel()
 

@@ -56,7 +56,7 @@ def _words(value: str | Iterable[str]) -> tuple[str, ...]:
 
 
 def _servers(value: str) -> tuple[str, ...]:
-    if any("@" in url or "?" in url for url in _words(value)):  # before a part of it is quoted
+    if any("@" in url or "?" in url for url in _words(value)):  # first, since later errors quote the URL
         raise Invalid("the URL holds a user name or password, or a query; an executor signs in with its token alone")
     for url in _words(value) or ("",):
         parts = urlsplit(url)

@@ -18,36 +18,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
 
 from tickwheel.executor.api import Executor, plain
 from tickwheel.executor.loading import load_executor, set_up_django
 from tickwheel.executor.run import Run, capture, capture_logging
+from tickwheel.executor.worker_messages import Brief, Done, Progress, Ready
 from tickwheel.model.values import clean_message
 from tickwheel.wire import Order, encode
-
-
-class Brief(Struct):
-    target: str
-    path: list[str]
-    django: bool
-    memory_mb: int | None
-    socket: int
-    output: int
-
-
-class Ready(Struct, tag=True, array_like=True):
-    error: str | None = None
-
-
-class Progress(Struct, tag=True, array_like=True):
-    run: int
-    fraction: float
-
-
-class Done(Struct, tag=True, array_like=True):
-    succeeded: bool
-    message: str | None
 
 
 class Line:
@@ -66,7 +43,7 @@ class Line:
             self.socket.sendall(encode(message) + b"\n")
 
 
-class Channel:
+class WorkerRunContext:
     __slots__ = ("line", "open", "run")
 
     def __init__(self, line: Line, run: int) -> None:
@@ -91,7 +68,7 @@ class Channel:
 
 def _leave_signals_to_the_executor() -> None:
     """A service manager may signal every process at once, and the run must still get its drain."""
-    # A handler, because programs started from here would inherit SIG_IGN.
+    # Not SIG_IGN, which the programs that a run starts would inherit.
     signal.signal(signal.SIGTERM, lambda *_: None)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
 
@@ -127,11 +104,11 @@ def _serve(line: Line, executor: Executor) -> None:
         if (handler := executor.handlers.get(order.handler)) is None:
             line.send(Done(False, f"the code on disk no longer has {order.handler!r}; restart the executor"))
             continue
-        channel = capture.everything = Channel(line, order.run)
-        succeeded, message = handler.call(Run(order, channel))
-        if os.getpid() != pid:  # a fork that the handler made has come back here
+        context = capture.everything = WorkerRunContext(line, order.run)
+        succeeded, message = handler.call(Run(order, context))
+        if os.getpid() != pid:  # the handler forked, and this is the child returning from it
             os._exit(0 if succeeded else 1)
-        channel.open, capture.everything = False, None
+        context.open, capture.everything = False, None
         line.send(Done(succeeded, message))
 
 

@@ -24,7 +24,7 @@ LOG_TAIL_CHARS = 1_000_000
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Time = Annotated[int, Meta(gt=-(2**53), lt=2**53)]
 StopReason = Literal["kill", "timeout", "replaced"]
-Outcome = Literal["succeeded", "failed", "timed_out", "killed"]
+ResultState = Literal["succeeded", "failed", "timed_out", "killed"]
 
 
 def script_handler(language: str) -> str:
@@ -60,7 +60,7 @@ class Hello(Struct, kw_only=True):
 
 class Result(Struct, array_like=True, gc=False):
     run: Count
-    outcome: Outcome
+    outcome: ResultState
     started: Time | None
     """None if the handler never began."""
     finished: Time
