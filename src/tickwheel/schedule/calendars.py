@@ -17,8 +17,12 @@ from tickwheel.schedule.zones import spans_from
 DAY = timedelta(days=1)
 SEARCH_DAYS = 4000
 """How far a schedule is searched for a day that its calendar accepts."""
-STILL_DECREES_SINCE = 2024
-"""A country that has moved working days since this year is taken to announce each year's anew."""
+ANNOUNCED_YEARLY = frozenset({"BY", "CN", "RU"})
+"""Countries that move working days by decree every year, so that a year with no moved days is not announced yet.
+
+The source is the `holidays` package, version 0.111. Its `countries/belarus.py`, `china.py` and `russia.py` list moved
+days for each year from 2008 to 2027. No other country's file does: there, a year with none may be an ordinary year.
+"""
 
 
 @cache
@@ -39,11 +43,9 @@ def public_holidays(country: str) -> Any:
 def last_announced_year(country: str) -> int:
     """Holidays that follow rules are known far ahead. Days that a government moves are known once it has said so."""
     known = public_holidays(country)
-    if known.has_substituted_holidays:
-        years = [year for year, days in known.special_public_holidays.items() if _moves_days(days)]
-        if max(years, default=0) >= STILL_DECREES_SINCE:
-            return int(max(years))
-    return int(known.end_year)
+    if known.country in ANNOUNCED_YEARLY:
+        return int(max(year for year, days in known.special_public_holidays.items() if _moves_days(days)))
+    return int(known.end_year)  # far ahead, except for Sri Lanka, whose full-moon holidays are approved year by year
 
 
 def _moves_days(days: Any) -> bool:
