@@ -99,7 +99,8 @@ async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]]
             parents[key] = parent_keys(load_spec(job.spec), app_names[job.app_id], app_ids)
 
     def title(key: Key) -> str:
-        return f"{app_names.get(key[0], '?')}/{key[1]}"
+        """For an error message, which must not name a job that the caller may not see."""
+        return f"{app_names.get(key[0], '?')}/{key[1]}" if caller.may(Right.VIEW, key[0]) else "(in another app)"
 
     involved = {key for child, of_child in parents.items() for key in (child, *of_child)}
     rows = await rows_of(tx, involved - edited.keys()) | {key: job for key, job in edited.items() if not job.tombstone}

@@ -14,7 +14,7 @@ from tickwheel.service.lookup import find_job, find_run
 from tickwheel.service.people.access import digest
 from tickwheel.service.people.audit import entry
 from tickwheel.service.runs import workflows
-from tickwheel.service.runs.history import run_info
+from tickwheel.service.runs.history import run_infos
 from tickwheel.store.definitions.apps import AppRow
 from tickwheel.store.definitions.jobs import JobRow
 from tickwheel.store.people.audit import write_audit
@@ -47,7 +47,7 @@ class Fires:
         except Rejected:  # a request with the same key got in first
             fire = await self._post_trigger(caller, app, name, asked, idempotency_key)
         async with self.db.read() as tx:
-            return [run_info(run) for run in await history.fire(tx, fire.job_id, fire.due_at, fire.fire_key)]
+            return await run_infos(tx, caller, await history.fire(tx, fire.job_id, fire.due_at, fire.fire_key))
 
     async def _post_trigger(
         self, caller: Caller, app_name: str, name: str, asked: Trigger, key: str | None
@@ -135,7 +135,7 @@ class Fires:
             if last.run.state in OPEN:
                 raise Conflict(f"attempt {last.run.attempt} of that shard, run {last.run.id}, has not ended")
             await self._post_reruns(request, caller, [last])
-        return await self._attempts_after([last])
+        return await self._attempts_after(caller, [last])
 
     async def resume(self, caller: Caller, run_id: int) -> list[RunInfo]:
         """Run again the shards that failed in this run's workflow. The steps after them follow as they succeed."""
@@ -149,7 +149,7 @@ class Fires:
             if not failed:
                 raise Conflict(f"no step of the workflow of run {run_id} has failed")
             await self._post_reruns(request, caller, failed)
-        return await self._attempts_after(failed)
+        return await self._attempts_after(caller, failed)
 
     async def _post_reruns(self, request: Request, caller: Caller, runs: list[NamedRun]) -> None:
         by_job = defaultdict(list)
@@ -169,17 +169,18 @@ class Fires:
                 request.tx, [entry(self.context.now(), caller, "run.rerun", app.id, title, None, {"runs": ids})]
             )
 
-    async def _attempts_after(self, earlier: list[NamedRun]) -> list[RunInfo]:
+    async def _attempts_after(self, caller: Caller, earlier: list[NamedRun]) -> list[RunInfo]:
         wanted = defaultdict(set)
         for run, _, _ in earlier:
             wanted[run.job_id, run.due_at, run.fire_key].add((run.shard_index, run.attempt + 1))
         async with self.db.read() as tx:
-            return [
-                run_info(each)
+            runs = [
+                each
                 for fire, attempts in wanted.items()
                 for each in await history.fire(tx, *fire)
                 if (each.run.shard_index, each.run.attempt) in attempts
             ]
+            return await run_infos(tx, caller, runs)
 
     async def workflow_of_run(self, caller: Caller, run_id: int) -> list[Step]:
         async with self.db.read() as tx:

@@ -1,6 +1,7 @@
 """Reading runs and their logs, and killing them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from tickwheel.errors import Conflict
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import Page
+from tickwheel.model.jobs import parent_of
 from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State
 from tickwheel.model.values import from_ms, gap_notice
 from tickwheel.service.callers import Caller, Right
@@ -21,6 +23,7 @@ from tickwheel.store.people.audit import write_audit
 from tickwheel.store.runs import history, ledger
 from tickwheel.store.runs.history import NamedRun
 from tickwheel.store.runs.inbox import Kill
+from tickwheel.store.sql.database import Tx
 
 CHUNKS_A_PAGE = 500
 CHARS_A_PAGE = 1_000_000
@@ -30,7 +33,21 @@ def _instant(ms: int | None) -> datetime | None:
     return None if ms is None else from_ms(ms)
 
 
-def run_info(named: NamedRun) -> RunInfo:
+async def run_infos(tx: Tx, caller: Caller, runs: Sequence[NamedRun]) -> list[RunInfo]:
+    """The runs as this caller may see them: without the messages of parents in apps where it has no role."""
+    infos = [_run_info(named) for named in runs]
+    parent_apps = {parent_of(parent, info.app)[0] for info in infos for parent in info.parents}
+    if caller.is_admin or parent_apps <= {info.app for info in infos}:
+        return infos
+    visible = {app.name for app in await read_apps(tx, caller.app_ids)}
+
+    def visible_parents(info: RunInfo) -> dict[str, str]:
+        return {parent: text for parent, text in info.parents.items() if parent_of(parent, info.app)[0] in visible}
+
+    return [replace(info, parents=visible_parents(info)) for info in infos]
+
+
+def _run_info(named: NamedRun) -> RunInfo:
     run = named.run
     return RunInfo(
         id=run.id,
@@ -65,12 +82,12 @@ class Runs:
 
     async def get(self, caller: Caller, run_id: int) -> RunInfo:
         async with self.db.read() as tx:
-            return run_info(await find_run(tx, caller, run_id))
+            return (await run_infos(tx, caller, [await find_run(tx, caller, run_id)]))[0]
 
     async def fire(self, caller: Caller, run_id: int) -> list[RunInfo]:
         async with self.db.read() as tx:
             run = (await find_run(tx, caller, run_id)).run
-            return [run_info(each) for each in await history.fire(tx, run.job_id, run.due_at, run.fire_key)]
+            return await run_infos(tx, caller, await history.fire(tx, run.job_id, run.due_at, run.fire_key))
 
     async def page(
         self,
@@ -91,8 +108,9 @@ class Runs:
                 job_ids = await job_ids_named(tx, app_ids, job) if is_name(job) else []
                 before = None if due_at is None or run_id is None else (due_at, run_id)
                 found = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=limit + 1)
+            items = await run_infos(tx, caller, found[:limit])
         last = found[limit - 1].run if len(found) > limit else None
-        return Page([run_info(each) for each in found[:limit]], last and f"{last.due_at}_{last.id}")
+        return Page(items, last and f"{last.due_at}_{last.id}")
 
     async def log(self, caller: Caller, run_id: int, offset: int = 0) -> LogPage:
         async with self.db.read() as tx:
@@ -129,4 +147,5 @@ class Runs:
                 companions = await ledger.open_run_ids(request.tx, run.app_id, run.job_id, run.executor)
         async with self.db.read() as tx:
             found = [await history.run(tx, each) for each in (run_id, *(each for each in companions if each != run_id))]
-        return [run_info(each) for each in found if each and (each.run.id == run_id or each.run.reason == Reason.KILL)]
+            ending = [each for each in found if each and (each.run.id == run_id or each.run.reason == Reason.KILL)]
+            return await run_infos(tx, caller, ending)

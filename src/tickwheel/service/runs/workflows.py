@@ -7,7 +7,7 @@ from tickwheel.model.documents import Step
 from tickwheel.model.runs import SCHEDULED_ROOT
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions import graph
-from tickwheel.service.runs.history import run_info
+from tickwheel.service.runs.history import run_infos
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import JobRow
 from tickwheel.store.runs import history
@@ -30,8 +30,8 @@ async def fires(tx: Tx, caller: Caller, named: NamedRun) -> tuple[list[Step], li
         if _key_of(each) in keys and caller.may(Right.VIEW, each.run.app_id):
             by_fire[each.app, each.job, each.run.fire_key].append(each)
     found = {(step.app, step.job): step for step in _steps(caller, parents, rows, app_names)}
-    for (app, job, _), fire in by_fire.items():
-        found[app, job].runs.extend(map(run_info, fire))
+    for info in await run_infos(tx, caller, [each for fire in by_fire.values() for each in fire]):
+        found[info.app, info.job].runs.append(info)
     return list(found.values()), list(by_fire.values())
 
 
