@@ -151,6 +151,22 @@ def flood(run):
     record("flooded")
 
 
+def chatter(run):
+    """Logs so many numbered lines of 10,000 characters."""
+    for number in range(int(run.params)):
+        run.log.info("%s", f"<{number}>".ljust(10_000, "é"))
+    record("chattered")
+
+
+executor.handler(chatter)
+executor.handler("chatter_thread", isolation="thread")(chatter)
+
+
+@executor.handler
+async def chatter_async(run):
+    chatter(run)
+
+
 @executor.handler
 def fail(run):
     raise ValueError("no such customer")

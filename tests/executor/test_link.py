@@ -1,6 +1,7 @@
 """The protocol's corners, against a stub that does what the real server will not do on demand."""
 
 import queue
+import re
 import signal
 import ssl
 import threading
@@ -211,6 +212,23 @@ def test_a_log_written_while_the_server_is_away_keeps_head_and_tail_and_comes_be
     assert (chunks[0].offset, chunks[0].text[:10]) == (0, "first line")
     assert chunks[-1].text.endswith("last line\n") and chunks[-1].offset + len(chunks[-1].text) == 30_000_021
     assert 2_000_000 <= sum(len(chunk.text) for chunk in chunks) < 3_000_000
+
+
+def test_logs_that_outgrow_memory_arrive_whole_from_every_kind_of_handler(stub, tmp_path):
+    stub.executor("--allow", "shell", "--processes", "2")
+    line = stub.accept().welcome()
+    source = f"for n in $(seq 0 99); do printf '<%d>%9999s\\n' $n .; done; echo >> {tmp_path}/chattered"
+    runs = range(1, 25)
+    for run in runs:
+        handler = ["chatter", "chatter_thread", "chatter_async", "script:shell"][run % 4]
+        line.order(run, handler, "100", wire.Script("shell", source) if handler == "script:shell" else None)
+    # Nothing is acknowledged until all have written, so 24 million characters have to wait.
+    wait_for(lambda: (tmp_path / "chattered").exists() and len((tmp_path / "chattered").read_text()) == len(runs))
+    for run in runs:
+        assert line.result(run).outcome == "succeeded"
+        log = "".join(chunk.text for report in line.reports for chunk in report.logs if chunk.run == run)
+        assert re.findall(r"<(\d+)>", log) == [str(number) for number in range(100)]
+        assert len(log) > 1_000_000
 
 
 def test_a_servers_certificate_is_verified(launch, tmp_path):

@@ -1,18 +1,27 @@
-"""The runs that this executor holds, from their order to their result. All of it runs on the link's loop."""
+"""The runs that this executor holds, from their order to their result. It runs on the link's loop."""
 
 import asyncio
 import logging
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tickwheel.executor.outbox import Log, Outbox, clock
+from tickwheel.executor.logs import Log
+from tickwheel.executor.outbox import Outbox, clock
 from tickwheel.model.values import clean_message
 from tickwheel.wire import Order, Result, ResultState, StopReason, script_handler
 
 log = logging.getLogger("tickwheel.executor")
+
+POSTED_LOG_CHARS = 1_000_000
+"""How much text handlers in this process may have posted to the link's loop before they wait for it."""
+CHARS_PER_POST = 200
+"""The memory that a post takes beside its text."""
+STOPPED_RESULT_SECONDS = 8
+"""How long after a stop a result may wait for its log. The server gives the run up after 15 s."""
 
 Why = StopReason | Literal["drain"]
 STOPPED: dict[Why, tuple[ResultState, str]] = {
@@ -107,7 +116,7 @@ class Held:
         self.timer: asyncio.TimerHandle | None = None
 
     def write(self, text: str) -> None:
-        self.ledger.post(self.ledger.write, self, text)
+        self.ledger.post_log(self, text)
 
     def advance(self, fraction: float) -> None:
         self.ledger.post(self.ledger.advance, self, fraction)
@@ -124,6 +133,7 @@ class Ledger:
         self._outbox = outbox
         self._echo = echo
         self._backlog: set[Offer] = set()
+        self._posted_chars = 0
 
     def receive(self, order: Order) -> None:
         if order.run in self.open or order.run in self._outbox.ended:
@@ -183,10 +193,26 @@ class Ledger:
                 left_ms = at + held.order.timeout_ms + 2 - clock()  # 2 ms more, since both clocks round
                 held.timer = self.loop.call_later(left_ms / 1000, self.stop, held, "timeout")
 
+    def post_log(self, held: Held, text: str) -> None:
+        """`write`, for other threads. It slows a handler that logs faster than this loop can store the text.
+
+        The handler never waits for the server. The count is rough, since threads change it without a lock.
+        """
+        self.post(self.write, held, text)
+        self._posted_chars += len(text) + CHARS_PER_POST
+        if self._posted_chars > POSTED_LOG_CHARS and not self.loop.is_closed():
+            stored = threading.Event()
+            self.post(self._caught_up, stored)
+            stored.wait(1)  # not for ever: the loop may be closing, or need a lock that the handler holds
+
+    def _caught_up(self, stored: threading.Event) -> None:
+        self._posted_chars = 0
+        stored.set()
+
     def write(self, held: Held, text: str) -> None:
         if held.open and text:
             if held.log is None:
-                held.log = Log(held.order.run)
+                held.log = Log(held.order.run, self._outbox.spool)
             self._outbox.add_log(held.log, text)
             if self._echo:
                 self._echo(text)
@@ -217,6 +243,7 @@ class Ledger:
     def stop_by_id(self, run: int, why: Why) -> None:
         if (held := self.open.get(run)) is not None:
             self.stop(held, why)
+        self.loop.call_later(STOPPED_RESULT_SECONDS, self._outbox.send_ahead_of_log, run)
 
     def stop(self, held: Held, why: Why) -> None:
         if held.why is not None:

@@ -18,6 +18,7 @@ from tickwheel.errors import Forbidden, Unavailable
 from tickwheel.executor.ledger import Ledger
 from tickwheel.executor.outbox import Outbox, clock
 from tickwheel.executor.settings import Settings
+from tickwheel.executor.spool import Spool
 
 log = logging.getLogger("tickwheel.executor")
 _socket_log = logging.Logger("tickwheel.executor.socket", logging.CRITICAL)  # at DEBUG it would print the token
@@ -68,7 +69,7 @@ class Link:
         self._timer: asyncio.TimerHandle | None = None
         self._urgent = False
         self._sent_at = 0.0
-        self.outbox = Outbox(self._wake)
+        self.outbox = Outbox(self._wake, Spool())
         self.connected = False
         self.welcomed = False
 

@@ -1,20 +1,24 @@
 """What the executor has to tell the server, kept until the server has stored it."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
 from itertools import chain
 
+from tickwheel.executor.logs import Log
+from tickwheel.executor.spool import Spool
 from tickwheel.model.values import storable
-from tickwheel.wire import LOG_HEAD_CHARS, LOG_TAIL_CHARS, MAX_CHUNK_CHARS, LogChunk, Report, Result
+from tickwheel.wire import LOG_HEAD_CHARS, LOG_TAIL_CHARS, Report, Result
+
+logger = logging.getLogger("tickwheel.executor")
 
 REPORT_CHARS = 128_000
 """Small, so that a ping does not wait long behind reports on a slow network."""
 UNACKNOWLEDGED_CHARS = 4 * REPORT_CHARS
 RESULT_CHARS = 40
-BUFFERED_LOG_CHARS = 16_000_000
-"""For all runs together."""
-JOIN_BELOW_CHARS = 4096
+MEMORY_LOG_CHARS = 16_000_000
+"""For all runs together. Further text goes to the spool."""
 FLOOD_PAUSE_MS = 1000
 
 
@@ -23,52 +27,11 @@ def clock() -> int:
     return time.monotonic_ns() // 1_000_000
 
 
-class Log:
-    """The part of a run's log that is not in a report yet."""
-
-    __slots__ = ("chunks", "rests_until", "run", "size", "written")
-
-    def __init__(self, run: int) -> None:
-        self.run = run
-        self.chunks: deque[LogChunk] = deque()
-        self.size = 0
-        self.written = 0
-        self.rests_until = 0
-
-    def append(self, text: str) -> None:
-        for start in range(0, len(text), MAX_CHUNK_CHARS):
-            piece = text[start : start + MAX_CHUNK_CHARS]
-            if self.chunks and len(self.chunks[-1].text) + len(piece) < JOIN_BELOW_CHARS:
-                self.chunks[-1].text += piece
-            else:
-                self.chunks.append(LogChunk(self.run, self.written + start, piece))
-        self.written += len(text)
-        self.size += len(text)
-
-    def take(self, chars: int) -> list[LogChunk]:
-        """Remove up to so many characters from the front."""
-        taken = []
-        while self.chunks and chars > 0:
-            chunk = self.chunks.popleft()
-            if len(chunk.text) > chars:
-                self.chunks.appendleft(LogChunk(self.run, chunk.offset + chars, chunk.text[chars:]))
-                chunk.text = chunk.text[:chars]
-            taken.append(chunk)
-            chars -= len(chunk.text)
-            self.size -= len(chunk.text)
-        return taken
-
-    def cut_middle(self, head_chars: int, tail_chars: int) -> None:
-        head = self.take(head_chars)
-        self.take(self.size - tail_chars)
-        self.chunks.extendleft(reversed(head))
-        self.size += sum(len(chunk.text) for chunk in head)
-
-
 class Outbox:
-    """News piles up here, and is sealed into a report only when the link can send one. That is what makes batches."""
+    """Collects news, and makes a report of it only when the link can send one. So a busy link gets large reports."""
 
-    def __init__(self, wake: Callable[[bool], None]) -> None:
+    def __init__(self, wake: Callable[[bool], None], spool: Spool) -> None:
+        self.spool = spool
         self._wake = wake
         """Tells the link of news, and whether the server is waiting for it."""
         self._number = 0
@@ -84,7 +47,12 @@ class Outbox:
         self._progress: dict[int, float] = {}
         self._logs: dict[int, Log] = {}
         self._log_chars = 0
+        """In memory and in the spool."""
+        self.spool.clear()
+        self._warned_of_cuts = False
         self._results: deque[Result] = deque()
+        self._behind_log: dict[int, Result] = {}
+        """Results that wait until their runs' logs are sent, so that the log of a run that has ended is complete."""
         self._returned: list[int] = []
         self._announce_drain = False
         self._announce_leave = False
@@ -101,22 +69,40 @@ class Outbox:
         before = log.size
         log.append(storable(text))
         if log.size > LOG_HEAD_CHARS + 2 * LOG_TAIL_CHARS:
-            _cut_to_what_is_stored(log)
+            log.cut_to_what_the_server_keeps()
         self._logs[log.run] = log
         self._log_chars += log.size - before
-        if self._log_chars > BUFFERED_LOG_CHARS:
-            share = max(1, BUFFERED_LOG_CHARS // (3 * len(self._logs)))
-            for other in self._logs.values():
-                other.cut_middle(share, share)
-            self._log_chars = sum(other.size for other in self._logs.values())
+        if self._log_chars - self.spool.chars > MEMORY_LOG_CHARS:
+            try:
+                log.move_to_spool()
+            except OSError as error:
+                self._shorten_longest_logs(error)
         self._wake(False)
 
+    def _shorten_longest_logs(self, cause: OSError) -> None:
+        """Frees at least a third of what waits. Each log keeps its start and its end."""
+        if not self._warned_of_cuts:
+            self._warned_of_cuts = True
+            logger.warning("cutting the middle out of the longest logs; no more fits in a temporary file: %s", cause)
+        share = max(1, self._log_chars // (3 * len(self._logs)))
+        for log in self._logs.values():
+            log.cut_middle(share, share)
+        self._log_chars = sum(log.size for log in self._logs.values())
+
     def add_result(self, result: Result) -> None:
-        self._results.append(result)
         self.ended.add(result.run)
-        if result.run not in self._logs:  # or the result may have to wait for its log
-            self._started.pop(result.run, None)
+        if result.run in self._logs:
+            self._behind_log[result.run] = result
+        else:
+            self._results.append(result)
+            self._started.pop(result.run, None)  # the result has the start time too
         self._wake(True)
+
+    def send_ahead_of_log(self, run: int) -> None:
+        """If this run's result is waiting for its log, send it now. The rest of the log follows."""
+        if (result := self._behind_log.pop(run, None)) is not None:
+            self._results.append(result)
+            self._wake(True)
 
     def hand_back(self, run: int) -> None:
         self._returned.append(run)
@@ -151,21 +137,19 @@ class Outbox:
             return None
         report = Report(number=self._number + 1, clock=clock(), draining=self.draining)
         room = REPORT_CHARS
-        behind_log = []
         while self._results and room > 0:
-            result = self._results.popleft()
-            if (log := self._logs.get(result.run)) is not None:
-                room -= self._move_log(log, report, room)
-                if log.size:
-                    behind_log.append(result)  # to the back, so that a long log holds up no other result
-                    continue
-            report.results.append(result)
-            room -= RESULT_CHARS + len(result.message or "")
-        self._results.extend(behind_log)
+            room -= _add_result(report, self._results.popleft())
+        # Shortest first, so that a long log delays no other run's result.
+        for run in sorted(self._behind_log, key=lambda run: self._logs[run].size):
+            if room <= 0:
+                break
+            room -= self._move_log(self._logs[run], report, room)
+            if run not in self._logs:
+                room -= _add_result(report, self._behind_log.pop(run))
         for log in list(self._logs.values()):
             if room <= 0:
                 break
-            if log.rests_until <= report.clock:
+            if log.paused_until <= report.clock:
                 room -= self._move_log(log, report, room)
         report.started, self._started = list(self._started.items()), {}
         report.progress, self._progress = list(self._progress.items()), {}
@@ -184,16 +168,18 @@ class Outbox:
 
     def _move_log(self, log: Log, report: Report, room: int) -> int:
         before = log.size
-        _cut_to_what_is_stored(log)
+        log.cut_to_what_the_server_keeps()
         kept = log.size
         report.logs += log.take(room)
         self._log_chars -= before - log.size
         del self._logs[log.run]
         if log.size:
             self._logs[log.run] = log  # at the back: runs take turns
+        elif not self._logs:
+            self._warned_of_cuts = False
         if log.written - log.size > LOG_HEAD_CHARS + LOG_TAIL_CHARS:
-            # Each further chunk only pushes an older one out of the database. A flood must not keep that busy.
-            log.rests_until = report.clock + FLOOD_PAUSE_MS * (kept - log.size) // REPORT_CHARS
+            # The log is at its limit, so each further chunk only replaces an older one. Spare the database: go slowly.
+            log.paused_until = report.clock + FLOOD_PAUSE_MS * (kept - log.size) // REPORT_CHARS
         return kept - log.size
 
     def acknowledge(self, number: int) -> None:
@@ -204,10 +190,10 @@ class Outbox:
             stored.append(report.results)
         self.ended.difference_update([result.run for result in chain.from_iterable(stored)])
         if self.has_news:
-            self._wake(bool(self._results))
+            self._wake(bool(self._results or self._behind_log))
 
 
-def _cut_to_what_is_stored(log: Log) -> None:
-    if log.size > LOG_TAIL_CHARS:
-        head = sum(min(len(chunk.text), max(0, LOG_HEAD_CHARS - chunk.offset)) for chunk in log.chunks)
-        log.cut_middle(head, LOG_TAIL_CHARS)
+def _add_result(report: Report, result: Result) -> int:
+    """Returns the room that it takes."""
+    report.results.append(result)
+    return RESULT_CHARS + len(result.message or "")

@@ -99,6 +99,11 @@ class _Capture(logging.Handler):
     everything: RunContext | None = None
     """Set in a worker process. It has one run at a time, so records from every thread belong to that run."""
 
+    def handle(self, record: logging.LogRecord) -> bool:
+        """Takes no lock: a write may wait for the link's thread, which logs too."""
+        self.emit(record)
+        return True
+
     def emit(self, record: logging.LogRecord) -> None:
         context = getattr(record, "tickwheel_run", None) or current.get() or self.everything
         if context is not None:

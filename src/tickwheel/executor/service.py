@@ -207,6 +207,8 @@ class Service:
         else:
             outbox.leave()
         await _until(lambda: not outbox.owes_runs or time.monotonic() >= self._deadline)
+        for run in outbox.ended:  # time is up, and a result matters more than the rest of its log
+            outbox.send_ahead_of_log(run)
         await _until(lambda: outbox.delivered, LAST_REPORT_SECONDS)
         if outbox.ended:
             log.error("leaving with %d results that no server took", len(outbox.ended))
