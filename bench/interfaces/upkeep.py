@@ -9,7 +9,7 @@ from bench.contenders import LOAD_SECONDS
 from bench.interfaces.rig import Rig, cpu, numbers, show, stored_runs
 from bench.meter import Meter
 from tests.support.waiting import wait_for
-from tickwheel.model.retention import DEFAULT_RULES, Outcome
+from tickwheel.model.retention import DEFAULT_RULES, FireOutcome
 from tickwheel.service.upkeep.retention import PASS_SECONDS, RUNS_WORTH_A_VISIT
 from tickwheel.store import cluster, tables
 
@@ -21,7 +21,7 @@ def idle(rig: Rig) -> None:
 
 def retention(rig: Rig) -> None:
     """Removing 300,000 runs of jobs that are past the default count, beside busy jobs. It waits a minute to begin."""
-    jobs, kept = rig.sized(300), DEFAULT_RULES[Outcome.SUCCEEDED].fires
+    jobs, kept = rig.sized(300), DEFAULT_RULES[FireOutcome.SUCCEEDED].fires
     fires = kept + RUNS_WORTH_A_VISIT
     rig.apply(apps=[{"name": "old"}], jobs=[{"app": "old", "name": f"j{n}", "handler": "noop"} for n in range(jobs)])
     rig.start_busy_jobs()

@@ -14,7 +14,7 @@ from tickwheel.model.values import from_ms
 from tickwheel.schedule import load_zone
 from tickwheel.store import cluster
 from tickwheel.store.alerts import channels, incidents
-from tickwheel.store.alerts.channels import Channel, Destination
+from tickwheel.store.alerts.channels import ChannelRow, Destination
 from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
@@ -91,12 +91,12 @@ class Courier:
                 log.warning("alerts_given_up: not delivered within a day", extra=fields)
         return False
 
-    async def test(self, channel: Channel, recipient: str) -> str | None:
+    async def test(self, channel: ChannelRow, recipient: str) -> str | None:
         """Returns what went wrong."""
         event = {"id": f"test-{self.now()}", "kind": EventKind.TEST, "at": from_ms(self.now()), "incident": None}
         return await self._send(channel, recipient, [msgspec.Raw(msgspec.json.encode(event))], 1)
 
-    async def _send(self, channel: Channel, recipient: str, events: list[msgspec.Raw], total: int) -> str | None:
+    async def _send(self, channel: ChannelRow, recipient: str, events: list[msgspec.Raw], total: int) -> str | None:
         async with self.db.read() as tx:
             settings = await cluster.settings(tx)
         name = " ".join(settings.get(cluster.NAME, "Tickwheel").split())

@@ -8,7 +8,7 @@ from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.values import MILLISECOND
 from tickwheel.store.alerts import channels, incidents
-from tickwheel.store.alerts.channels import Channel, Destination
+from tickwheel.store.alerts.channels import ChannelRow, Destination
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.sql.database import Tx
 
@@ -19,7 +19,7 @@ class Route:
     remind_ms: int
 
 
-def route_of(rules: list[Audience], known: Mapping[str, Channel]) -> Route:
+def route_of(rules: list[Audience], known: Mapping[str, ChannelRow]) -> Route:
     """For each field, the first of the rules that gives it decides."""
     names = next((rule.channels for rule in rules if rule.channels is not None), None)
     mail_to = next((rule.mail_to for rule in rules if rule.mail_to is not None), ())

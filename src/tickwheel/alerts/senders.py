@@ -19,7 +19,7 @@ from yarl import URL
 
 from tickwheel.errors import Invalid, Unavailable
 from tickwheel.model.alerts import ChannelKind, EventKind
-from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.alerts.channels import ChannelRow
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -115,7 +115,7 @@ class Notifier:
     def __init__(self) -> None:
         self._threads = Counter[str]()
 
-    async def send(self, channel: Channel, recipient: str, kind: EventKind, title: str, body: str) -> None:
+    async def send(self, channel: ChannelRow, recipient: str, kind: EventKind, title: str, body: str) -> None:
         if self._threads[channel.name] >= SENDS_A_CHANNEL:
             raise Unavailable("the service has not answered earlier messages yet")
         if channel.kind != ChannelKind.MAIL:
@@ -151,7 +151,7 @@ def _notify(url: str, recipient: str, mood: str, title: str, body: str) -> str |
     return next(reasons, "the service did not take the message")
 
 
-async def post_signed(channel: Channel, body: bytes) -> None:
+async def post_signed(channel: ChannelRow, body: bytes) -> None:
     await asyncio.to_thread(importlib.import_module, "aiohttp")  # large, and slow enough to make runs late
     import aiohttp
 

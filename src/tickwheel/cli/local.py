@@ -2,12 +2,10 @@
 
 import os
 import secrets
-import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -60,7 +58,7 @@ def child_command(args: list[str], settings: Mapping[str, str]) -> Iterator[Chil
         tempfile.TemporaryFile() as log,
         # A session of its own keeps Ctrl-C from it, so that children stop in order: executors, then their server.
         subprocess.Popen(
-            [sys.executable, "-P", "-m", "tickwheel.cli.local", *args],
+            [sys.executable, "-P", "-m", "tickwheel.cli.child", *args],
             env=env,
             stdin=subprocess.PIPE,
             stdout=log,
@@ -107,17 +105,3 @@ def _choose_port(port: int | None) -> int:
         raise Conflict(
             f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another --port"
         ) from None
-
-
-def _stop_with_parent() -> None:
-    os.read(0, 1)  # the parent never writes, so this returns when its end of the pipe closes
-    os.kill(os.getpid(), signal.SIGTERM)
-    time.sleep(STOP_SECONDS)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    from tickwheel.cli import main
-
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
-    main()

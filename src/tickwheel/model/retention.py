@@ -18,7 +18,7 @@ LAST_FIRES = 10
 """So many of a job's fires outlast the default ages, or a yearly job would have no history."""
 
 
-class Outcome(IntEnum):
+class FireOutcome(IntEnum):
     """A fire's is the highest among its runs."""
 
     SKIPPED = 0

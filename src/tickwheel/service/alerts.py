@@ -24,12 +24,13 @@ from tickwheel.model.values import MILLISECOND, excerpt, from_ms
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.channels import define_channel, read_url, shown
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import MAX_ID, app_filter, find_app, find_job, is_name, read_cursor
 from tickwheel.service.people import audit
 from tickwheel.store.alerts import channels
 from tickwheel.store.alerts import incidents as alerts
-from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.alerts.channels import ChannelRow
 from tickwheel.store.alerts.incidents import Incident, SilenceRow
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import job_ids_named
@@ -214,7 +215,7 @@ async def _find_incident(tx: Tx, caller: Caller, incident_id: int) -> Incident:
     raise NotFound(f"there is no incident {incident_id}")
 
 
-async def _find_channel(tx: Tx, name: str) -> Channel:
+async def _find_channel(tx: Tx, name: str) -> ChannelRow:
     if channel := (await channels.by_name(tx)).get(name):
         return channel
     raise NotFound(f"there is no channel {excerpt(name)}; `tickwheel alerts channels list` shows those there are")

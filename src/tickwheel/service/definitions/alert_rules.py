@@ -8,13 +8,13 @@ from tickwheel.model.alerts import Audience, ChannelKind
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.jobs import alerts_of
 from tickwheel.store.alerts import channels
-from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.alerts.channels import ChannelRow
 from tickwheel.store.definitions.apps import AppRow
 from tickwheel.store.definitions.jobs import JobRow
 from tickwheel.store.sql.database import Tx
 
 
-async def check(tx: Tx, apps: Iterable[AppRow], jobs: Iterable[JobRow], coming: Mapping[str, Channel]) -> list[str]:
+async def check(tx: Tx, apps: Iterable[AppRow], jobs: Iterable[JobRow], coming: Mapping[str, ChannelRow]) -> list[str]:
     """Returns warnings."""
     found: list[tuple[str, Audience | None]] = [(f"app {a.name}", APP_SPEC.validate_json(a.spec).alerts) for a in apps]
     async for job in paced(jobs):

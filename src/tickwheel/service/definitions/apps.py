@@ -12,7 +12,8 @@ from tickwheel.model.values import MILLISECOND, excerpt, from_ms, to_ms
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Request
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.definitions.saving import tell_jobs_changed
 from tickwheel.service.lookup import app_filter, find_app
 from tickwheel.service.people import audit

@@ -14,7 +14,8 @@ from tickwheel.model.calendars import (
 from tickwheel.model.documents import Change
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.service.callers import Caller
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.store.definitions import census
 from tickwheel.store.definitions.calendars import read_calendars
 from tickwheel.store.sql.database import Tx

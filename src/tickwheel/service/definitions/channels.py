@@ -9,13 +9,13 @@ from tickwheel.model.documents import Change
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.apps import CHANGED
-from tickwheel.service.definitions.edits import Edit
+from tickwheel.service.definitions.edit import Edit
 from tickwheel.store.alerts import channels, incidents
-from tickwheel.store.alerts.channels import Channel
+from tickwheel.store.alerts.channels import ChannelRow
 from tickwheel.store.sql.database import Tx
 
 
-async def read_url(caller: Caller, name: str, body: ChannelBody) -> Channel | None:
+async def read_url(caller: Caller, name: str, body: ChannelBody) -> ChannelRow | None:
     """The channel as the body gives it, if it has a URL. It may load Apprise, so call it outside a transaction."""
     caller.need_admin("change alert channels")
     if body.url is None:
@@ -26,10 +26,10 @@ async def read_url(caller: Caller, name: str, body: ChannelBody) -> Channel | No
         kind, service = await identify(body.url, body.secret)
     except Invalid as error:
         raise Invalid(f"channel {name}: url: {error}") from None
-    return Channel(name, body.description, body.default, kind, service, body.url, body.secret)
+    return ChannelRow(name, body.description, body.default, kind, service, body.url, body.secret)
 
 
-async def define_channel(tx: Tx, edit: Edit, name: str, body: ChannelBody, given: Channel | None) -> None:
+async def define_channel(tx: Tx, edit: Edit, name: str, body: ChannelBody, given: ChannelRow | None) -> None:
     """`given` is what `read_url` returned."""
     stored = await channels.by_name(tx)
     old = stored.get(name)
@@ -58,6 +58,6 @@ async def define_channel(tx: Tx, edit: Edit, name: str, body: ChannelBody, given
     edit.steps.append(store)
 
 
-def shown(channel: Channel) -> dict[str, object]:
+def shown(channel: ChannelRow) -> dict[str, object]:
     """The part of its definition that is no secret."""
     return {"description": channel.description, "default": bool(channel.is_default)}

@@ -17,7 +17,8 @@ from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.jobs import JobEntry, Source, load_spec
 from tickwheel.service.callers import APP_TOKEN_RIGHTS, Caller, app_caller
 from tickwheel.service.context import Request
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.people.access import digest
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.jobs import jobs_named, retired_jobs

@@ -17,7 +17,8 @@ from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.apps import define_app
 from tickwheel.service.definitions.calendars import define_calendar
 from tickwheel.service.definitions.channels import define_channel, read_url, shown
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import app_filter
 from tickwheel.store.alerts import channels
 from tickwheel.store.definitions.apps import AppRow, read_apps

@@ -15,7 +15,8 @@ from tickwheel.model.timing import timing_of
 from tickwheel.model.values import from_ms, storable, to_ms
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import app_filter, find_app, find_job, is_name, read_cursor
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.calendars import read_calendars

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TYPE_CHECKING
 
 from tickwheel.loops.pacing import paced
 from tickwheel.model.jobs import load_spec
 from tickwheel.service.context import Request
 from tickwheel.service.definitions import graph
+from tickwheel.service.definitions.edit import Edit
 from tickwheel.store import cluster
 from tickwheel.store.alerts import incidents
 from tickwheel.store.definitions import census
@@ -24,15 +24,12 @@ from tickwheel.store.sql import bulk
 from tickwheel.store.sql.bulk import Batch
 from tickwheel.store.sql.database import Tx, chunks
 
-if TYPE_CHECKING:
-    from tickwheel.service.definitions.edits import Edit
-
 
 @dataclass(slots=True)
 class Saving:
     """It holds only while the definitions stay as they were read, since the new ids follow from them."""
 
-    edit: "Edit"
+    edit: Edit
     app_ids: dict[int, int] = field(default_factory=dict)
     """For the negative id of each new app, its real one."""
     new_apps: list[AppRow] = field(default_factory=list)

@@ -16,7 +16,7 @@ from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.edges import children_of
 from tickwheel.store.definitions.jobs import earlier_versions, jobs_by_id
 from tickwheel.store.runs import ledger, overview
-from tickwheel.store.runs.overview import Outcome
+from tickwheel.store.runs.overview import RecentRun
 
 VERSIONS_SEARCHED = 50
 
@@ -69,21 +69,19 @@ class Overview:
             held=[app.name for app in apps if app.id in held],
         )
 
-    async def recent(self, caller: Caller, jobs: Iterable[JobInfo]) -> dict[int, list[Outcome]]:
+    async def recent(self, caller: Caller, jobs: Iterable[JobInfo]) -> dict[int, list[RecentRun]]:
         """By job id, earliest first."""
         visible = await self.app_ids(caller)
         async with self.db.read() as tx:
-            return await overview.recent_outcomes(
-                tx, [job.id for job in jobs if job.app in visible], self.context.now()
-            )
+            return await overview.recent_runs(tx, [job.id for job in jobs if job.app in visible], self.context.now())
 
-    async def latest(self, caller: Caller, jobs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Outcome]:
+    async def latest(self, caller: Caller, jobs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], RecentRun]:
         """By app and job."""
         ids = await self.app_ids(caller)
         names = {app_id: name for name, app_id in ids.items()}
         async with self.db.read() as tx:
             rows = (await graph.rows_of(tx, ((ids[app], job) for app, job in jobs if app in ids))).values()
-            recent = await overview.recent_outcomes(tx, [row.id for row in rows], self.context.now())
+            recent = await overview.recent_runs(tx, [row.id for row in rows], self.context.now())
         return {(names[row.app_id], row.name): recent[row.id][-1] for row in rows if row.id in recent}
 
     async def workflows(self, caller: Caller, *, offset: int, limit: int) -> Page[list[Step]]:

@@ -17,12 +17,13 @@ import msgspec
 from tickwheel.errors import TickwheelError
 from tickwheel.loops.pacing import rest_since, until_within
 from tickwheel.model.jobs import Source, load_spec
-from tickwheel.model.retention import DAY_MS, SETTLE_MS, Outcome, Rule, Rules, rules_of
+from tickwheel.model.retention import DAY_MS, SETTLE_MS, FireOutcome, Rule, Rules, rules_of
 from tickwheel.model.timing import timing_of
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.definitions import graph
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.runs.fires import IDEMPOTENCY_MS
 from tickwheel.store import cluster
 from tickwheel.store.definitions.apps import read_apps
@@ -53,7 +54,7 @@ BATCHES_A_SECOND = 4
 QUIET_MS = range(400, 780)
 """Into each second: after the burst of the whole second and the planner's scan, and before the next one's mark."""
 
-_NOTHING_KEPT: Rules = (Rule(1, None),) * len(Outcome)
+_NOTHING_KEPT: Rules = (Rule(1, None),) * len(FireOutcome)
 _RETENTION = Caller(name="retention", is_admin=True)
 
 
@@ -244,7 +245,9 @@ class Retention:
             apps = {app.id: app for app in await read_apps(tx, {job.app_id for job in jobs})}
             for job in jobs:
                 ended_at, outcome = endings.get(job.id, (0, None))
-                age_ms = rules_of(load_spec(job.spec).keep)[Outcome.SUCCEEDED if outcome is None else outcome].age_ms
+                age_ms = rules_of(load_spec(job.spec).keep)[
+                    FireOutcome.SUCCEEDED if outcome is None else outcome
+                ].age_ms
                 app = apps[job.app_id]
                 if age_ms and max(ended_at, job.updated_at) < edit.now - age_ms and app.held_from == NEVER:
                     only_time = _only_due_time(job, f"{app.name}/{job.name}", self.context.engine.zone)

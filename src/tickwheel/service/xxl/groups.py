@@ -9,7 +9,8 @@ from tickwheel.model.apps import APP_SPEC, AppEntry
 from tickwheel.model.documents import validate
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.apps import define_app
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.sql.database import Tx
 

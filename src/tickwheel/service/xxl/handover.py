@@ -8,7 +8,7 @@ from tickwheel.model.values import from_ms
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Context
-from tickwheel.service.definitions.edits import changed_fields
+from tickwheel.service.definitions.edit import changed_fields
 from tickwheel.service.lookup import find_app
 from tickwheel.store.definitions.jobs import JobRow, earlier_versions, jobs_of
 from tickwheel.store.sql.database import Tx

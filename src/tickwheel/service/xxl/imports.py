@@ -18,7 +18,8 @@ from tickwheel.model.jobs import JobBody, Source, dump_spec, load_spec
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.apps import define_app
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import find_app
 from tickwheel.service.xxl.imported_users import ImportedUsers
 from tickwheel.store import cluster

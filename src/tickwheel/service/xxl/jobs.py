@@ -15,7 +15,8 @@ from tickwheel.model.timing import timing_of
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import XxlJob
 from tickwheel.service.callers import Caller, Right
-from tickwheel.service.definitions.edits import Edit, Edits
+from tickwheel.service.definitions.edit import Edit
+from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import MAX_ID
 from tickwheel.service.runs.fires import Fires
 from tickwheel.service.xxl.groups import find_group, group_filter

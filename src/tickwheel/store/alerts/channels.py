@@ -13,7 +13,7 @@ _letter = tables.outbox.c
 
 
 @dataclass(frozen=True, slots=True)
-class Channel:
+class ChannelRow:
     name: str
     description: str
     is_default: bool
@@ -38,14 +38,16 @@ class Letter(NamedTuple):
     attempts: int
 
 
-async def by_name(tx: Tx) -> dict[str, Channel]:
+async def by_name(tx: Tx) -> dict[str, ChannelRow]:
     rows = await tx.all(select(tables.channels).order_by(_channel.name))
-    return {row.name: Channel(*row) for row in rows}
+    return {row.name: ChannelRow(*row) for row in rows}
 
 
-async def save(tx: Tx, channel: Channel) -> None:
+async def save(tx: Tx, channel: ChannelRow) -> None:
     """What waits for the channel is tried again at once, since the change may have mended it."""
-    await tx.insert(tables.channels, tuple(each.name for each in fields(Channel)), [astuple(channel)], overwrite=True)
+    await tx.insert(
+        tables.channels, tuple(each.name for each in fields(ChannelRow)), [astuple(channel)], overwrite=True
+    )
     await tx.execute(update(tables.outbox).where(_letter.channel == channel.name).values(next_try_at=0, attempts=0))
 
 

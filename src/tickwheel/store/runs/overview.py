@@ -19,7 +19,7 @@ RECENT_RUNS = 12
 _JOBS_A_QUERY = 10
 
 
-class Outcome(NamedTuple):
+class RecentRun(NamedTuple):
     id: int
     state: str
     due_at: int
@@ -39,13 +39,13 @@ def _recent_query() -> Executable:
     return union_all(*(select(part) for part in parts))
 
 
-async def recent_outcomes(tx: Tx, job_ids: Collection[int], now: int) -> dict[int, list[Outcome]]:
+async def recent_runs(tx: Tx, job_ids: Collection[int], now: int) -> dict[int, list[RecentRun]]:
     """Each job's latest runs, earliest first."""
     found = defaultdict(list)
     for ids in chunks(job_ids, _JOBS_A_QUERY):
         padded = {f"job{n}": job_id for n, job_id in enumerate(ids + [0] * (_JOBS_A_QUERY - len(ids)))}
-        for job_id, *outcome in await tx.conn.execute(_recent_query(), {"now": now, **padded}):
-            found[job_id].append(Outcome(*outcome))
+        for job_id, *fields in await tx.conn.execute(_recent_query(), {"now": now, **padded}):
+            found[job_id].append(RecentRun(*fields))
     return {job_id: sorted(runs, key=lambda run: (run.due_at, run.id)) for job_id, runs in found.items()}
 
 

@@ -25,7 +25,7 @@ from sqlalchemy import (
 )
 
 from tickwheel.model.jobs import Source
-from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, Outcome, Rules
+from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, FireOutcome, Rules
 from tickwheel.model.runs import OPEN, State, request_key
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
@@ -39,9 +39,9 @@ _has_keep = _job.spec.contains('"keep":{')
 _has_app = exists().where(tables.apps.c.id == _job.app_id)
 
 _STATES = {
-    Outcome.SKIPPED: [State.SKIPPED],
-    Outcome.SUCCEEDED: [State.SUCCEEDED],
-    Outcome.FAILED: sorted(set(State) - OPEN - {State.SKIPPED, State.SUCCEEDED}),
+    FireOutcome.SKIPPED: [State.SKIPPED],
+    FireOutcome.SUCCEEDED: [State.SUCCEEDED],
+    FireOutcome.FAILED: sorted(set(State) - OPEN - {State.SKIPPED, State.SUCCEEDED}),
 }
 _outcome = case(*((_run.state.in_(states), int(outcome)) for outcome, states in _STATES.items()))
 _ended_at = func.coalesce(_run.finished_at, NEVER)
@@ -104,7 +104,7 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
     now, job_ids = bindparam("now", type_=BigInteger), bindparam("job_ids", type_=BigInteger, expanding=True)
     marks = [
         _count_mark(rule.fires, _STATES[outcome]).label(outcome.name)
-        for outcome, rule in zip(Outcome, rules, strict=True)
+        for outcome, rule in zip(FireOutcome, rules, strict=True)
         if rule.fires
     ]
     if not deleted:
@@ -114,7 +114,7 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
     mark = select(_job.id, *marks).where(_job.id.in_(job_ids)).limit(2**31).subquery().c
 
     may_be_past, is_past = [], []
-    for outcome, rule in zip(Outcome, rules, strict=True):
+    for outcome, rule in zip(FireOutcome, rules, strict=True):
         limits = []
         if rule.fires:
             may_be_past.append(_run.due_at < mark[outcome.name])

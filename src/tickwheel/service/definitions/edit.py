@@ -1,0 +1,111 @@
+"""One change to the definitions, gathered in memory with its permission checks and audit entries."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, fields
+from itertools import compress
+from operator import attrgetter, ne
+from typing import Any
+
+from tickwheel.model.documents import Change
+from tickwheel.model.jobs import SPEC, JobBody, JobSpec, Source, dump_spec, load_spec
+from tickwheel.service.callers import Caller, Right
+from tickwheel.service.context import Request
+from tickwheel.service.people.audit import Values, entry
+from tickwheel.store.alerts.channels import ChannelRow
+from tickwheel.store.definitions.apps import AppRow
+from tickwheel.store.definitions.jobs import JobRow
+from tickwheel.store.people.audit import AuditRow
+from tickwheel.store.people.tokens import TokenRow
+
+_SPEC_FIELDS = [each.name for each in fields(JobSpec)]
+_values = attrgetter(*_SPEC_FIELDS)
+
+Step = Callable[[Request, dict[int, int]], Awaitable[None]]
+"""A further write in an edit's transaction. It is given the ids that new apps got."""
+
+
+def changed_fields(was: JobSpec, now: JobSpec) -> list[str]:
+    return list(compress(_SPEC_FIELDS, map(ne, _values(was), _values(now))))
+
+
+@dataclass(slots=True)
+class Edit:
+    """What is to change. Until it is stored, a new app has a negative id and a new job 0, unless they bring theirs."""
+
+    caller: Caller
+    now: int
+    new_apps: list[AppRow] = field(default_factory=list)
+    changed_apps: list[AppRow] = field(default_factory=list)
+    tokens: list[tuple[TokenRow, int]] = field(default_factory=list)
+    """Each with how long the app's earlier token still works."""
+    calendars: dict[str, str | None] = field(default_factory=dict)
+    channels: dict[str, ChannelRow] = field(default_factory=dict)
+    jobs: list[tuple[JobRow | None, JobRow]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    audit: list[AuditRow] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unchanged: int = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.new_apps or self.changed_apps or self.tokens or self.calendars or self.jobs or self.steps)
+
+    def record(self, action: str, app_id: int | None, target: str, before: Values = None, after: Values = None) -> None:
+        self.audit.append(entry(self.now, self.caller, action, app_id, target, before, after))
+
+    def define_job(self, app: AppRow, name: str, old: JobRow | None, body: JobBody, source: Source) -> None:
+        caller, title, text = self.caller, f"{app.name}/{name}", dump_spec(body)
+        caller.need(Right.DEFINE, app.id, app.name)
+        search = "\n".join((name, body.handler or "", body.description, body.owner, *body.tags)).casefold()
+        derived: dict[str, Any] = {"spec": text, "timed": body.is_timed, "calendar": body.calendar, "search": search}
+        if old is None:
+            caller.need_right_to_define(None, body)
+            times: dict[str, Any] = {"updated_at": self.now, "script_updated_at": self.now}
+            paused_at = self.now if body.paused else None
+            new = JobRow(0, app.id, name, 0, False, source=source, version=1, paused_at=paused_at, **times, **derived)
+            self.jobs.append((None, new))
+            self.changes.append(Change(kind="job", name=title, action="create"))
+            self.record("job.create", app.id, title, None, text)
+            return
+        new = self._with_pause(app, old, body.paused)._replace(tombstone=0, retired=False)
+        was = body if text == old.spec else load_spec(old.spec)
+        edited = [] if was is body else changed_fields(was, body)
+        if edited:
+            caller.need_right_to_define(was, body)
+            new = new._replace(version=old.version + 1, updated_at=self.now, **derived)
+            if source not in (Source.API, Source.CONSOLE):  # an edit by hand leaves the job its file's, or its code's
+                new = new._replace(source=source)
+            if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
+                new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
+            values = (SPEC.dump_json(each, include=set(edited)).decode() for each in (was, body))
+            self.record("job.update", app.id, title, *values)
+        if old.tombstone:
+            self.record("job.restore", app.id, title)
+        if new == old:
+            self.unchanged += 1
+            return
+        self.jobs.append((old, new))
+        differing = (*edited, *(["paused"] if new.paused_at != old.paused_at else []))
+        self.changes.append(Change(kind="job", name=title, action="update", fields=differing))
+
+    def pause_job(self, app: AppRow, old: JobRow, paused: bool) -> None:
+        # Also when it is so already: an earlier request may have stored it and not yet have been confirmed.
+        self.caller.need(Right.OPERATE, app.id, app.name)
+        self.jobs.append((old, self._with_pause(app, old, paused)))
+
+    def _with_pause(self, app: AppRow, job: JobRow, paused: bool | None) -> JobRow:
+        if paused is None or paused == (job.paused_at is not None):
+            return job
+        self.caller.need(Right.OPERATE, app.id, app.name)
+        action = "job.pause" if paused else "job.resume"
+        self.record(action, app.id, f"{app.name}/{job.name}", {"paused": not paused}, {"paused": paused})
+        return job._replace(paused_at=self.now if paused else None)
+
+    def delete_job(self, app: AppRow, old: JobRow, *, retire: bool = False) -> None:
+        if not retire:
+            self.caller.need(Right.DELETE, app.id, app.name)
+        title = f"{app.name}/{old.name}"
+        self.jobs.append((old, old._replace(tombstone=old.id, retired=retire, updated_at=self.now)))
+        self.changes.append(Change(kind="job", name=title, action="delete"))
+        self.record("job.retire" if retire else "job.delete", app.id, title, old.spec)
