@@ -74,7 +74,7 @@ async def test_the_defaults_lose_nothing_surprising(world):
 
 
 async def test_a_busy_job_is_cut_to_its_count_without_waiting_for_a_sweep(world, monkeypatch):
-    monkeypatch.setattr(retention, "FIRES_A_READ", 300)
+    monkeypatch.setattr(retention, "FIRES_PER_READ", 300)
     await world.job()
     await world.job("own", keep={"count": 2, "failed": {"age": "1h"}})
     await tidy(world)
@@ -90,7 +90,7 @@ async def test_a_busy_job_is_cut_to_its_count_without_waiting_for_a_sweep(world,
 
 
 async def test_a_sweep_gives_way_while_planning_is_behind_and_goes_on_later(world, monkeypatch):
-    monkeypatch.setattr(retention, "ROWS_A_READ", 1)
+    monkeypatch.setattr(retention, "ROWS_PER_READ", 1)
     for name in "abc":
         await world.job(name, keep={"count": 1})
         await history(world, name, [(-2 * DAY, "succeeded"), (-DAY, "succeeded")])

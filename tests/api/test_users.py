@@ -7,7 +7,7 @@ from tests.support.world import ADMIN_PASSWORD
 from tickwheel.errors import Forbidden, Throttled, Unauthorized
 from tickwheel.model.users import PasswordChange, TokenRequest
 from tickwheel.service.context import Context
-from tickwheel.service.people.users import ATTEMPTS_A_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS, Users
+from tickwheel.service.people.users import ATTEMPTS_PER_USER_AND_ADDRESS, SESSION_MS, THROTTLE_MS, Users
 
 PASSWORD = "correct horse"
 SCRIPT = {"language": "shell", "source": "echo hello"}
@@ -88,12 +88,12 @@ async def test_saying_what_program_runs_is_a_right_of_its_own(sqlite_world):
 
 async def test_wrong_passwords_are_throttled_without_locking_the_user_out_elsewhere(world):
     for name in ("admin", "nobody"):
-        for _ in range(ATTEMPTS_A_USER_AND_ADDRESS):
+        for _ in range(ATTEMPTS_PER_USER_AND_ADDRESS):
             with pytest.raises(Unauthorized, match="the user name or the password is wrong"):
                 await log_in(world, name, "a wrong guess")
         with pytest.raises(Throttled):
             await log_in(world, name, ADMIN_PASSWORD)
-    for _ in range(ATTEMPTS_A_USER_AND_ADDRESS + 1):
+    for _ in range(ATTEMPTS_PER_USER_AND_ADDRESS + 1):
         assert await log_in(world, "admin", ADMIN_PASSWORD, address="127.0.0.2")
     await world.jump(THROTTLE_MS / 1000)
     assert await log_in(world, "admin", ADMIN_PASSWORD)

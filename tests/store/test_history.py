@@ -29,7 +29,7 @@ def app_of(job_id):
 async def stored(db_url, monkeypatch):
     monkeypatch.setattr(history, "FEW_RUNS", 30)
     monkeypatch.setattr(history, "MANY_RUNS", 45)
-    monkeypatch.setattr(history, "STRETCHES_A_UNION", 2)
+    monkeypatch.setattr(history, "STRETCHES_PER_UNION", 2)
     pick = random.Random(1)
     blank = RunRow(*[None] * len(RunRow._fields))
     blank = blank._replace(shard_index=0, attempt=1, cause="schedule", due_count=1, shard_total=1, ready_at=0)

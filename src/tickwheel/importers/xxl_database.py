@@ -12,7 +12,7 @@ from sqlalchemy import text
 
 from tickwheel.errors import Invalid
 from tickwheel.importers.xxl_plan import apps_of
-from tickwheel.model.imports import RUNS_A_CALL, OldGroup, OldJob, OldRevision, OldRun, OldUser
+from tickwheel.model.imports import RUNS_PER_CALL, OldGroup, OldJob, OldRevision, OldRun, OldUser
 from tickwheel.model.values import clean_message, storable, to_ms
 from tickwheel.model.xxl_jobs import BEAN, CRON
 from tickwheel.store.sql.database import Database, Tx
@@ -119,7 +119,7 @@ class XxlDatabase:
             rows = await _rows(
                 tx,
                 f"SELECT * FROM xxl_job_log WHERE id > {after:d} AND id <= {until:d} AND job_group + 0 IN ({groups})"
-                f" ORDER BY id LIMIT {RUNS_A_CALL}",
+                f" ORDER BY id LIMIT {RUNS_PER_CALL}",
             )
         return [
             replace(run, trigger_msg=clean_message(run.trigger_msg), handle_msg=clean_message(run.handle_msg))

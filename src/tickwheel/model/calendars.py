@@ -14,8 +14,8 @@ from tickwheel.model.fields import STRICT, AnyCase, Instant, Name, Prose, Stripp
 from tickwheel.model.values import excerpt, to_ms
 from tickwheel.schedule.calendars import Calendar, public_holidays
 
-MAX_DAYS_A_RANGE = 366
-MAX_DAYS_A_LIST = 20_000
+MAX_DAYS_PER_RANGE = 366
+MAX_DAYS_PER_LIST = 20_000
 
 
 class Weekday(StrEnum):
@@ -36,14 +36,14 @@ def _country(text: str) -> str:
 
 
 def _days_of(text: str) -> range:
-    """As ordinals."""
+    """The days of a date or a range of dates, as `date.toordinal` numbers."""
     try:
         first, *rest = (date(*map(int, part.strip().split("-", 3))) for part in text.split("..", 1))
     except (ValueError, TypeError, OverflowError):
         raise Invalid(f"{excerpt(text)} is not a day like 2027-10-01 or days like 2027-10-01..2027-10-07") from None
     length = (rest[0] - first).days + 1 if rest else 1
-    if not 1 <= length <= MAX_DAYS_A_RANGE:
-        raise Invalid(f"{excerpt(text)} must run forwards, over at most {MAX_DAYS_A_RANGE} days")
+    if not 1 <= length <= MAX_DAYS_PER_RANGE:
+        raise Invalid(f"{excerpt(text)} must run forwards, over at most {MAX_DAYS_PER_RANGE} days")
     return range(first.toordinal(), first.toordinal() + length)
 
 
@@ -54,8 +54,8 @@ def _tidy_days(text: str) -> str:
 
 
 def _few_days(texts: tuple[str, ...]) -> tuple[str, ...]:
-    if sum(len(_days_of(text)) for text in texts) > MAX_DAYS_A_LIST:
-        raise Invalid(f"its ranges hold more than the limit of {MAX_DAYS_A_LIST:,} days")
+    if sum(len(_days_of(text)) for text in texts) > MAX_DAYS_PER_LIST:
+        raise Invalid(f"its ranges hold more than the limit of {MAX_DAYS_PER_LIST:,} days")
     return texts
 
 
@@ -82,7 +82,7 @@ class CalendarSpec:
     holidays: Days = ()
     working_days: Days = ()
     known_years: Annotated[tuple[Annotated[int, Field(ge=1970, le=2999)], ...], Field(max_length=100)] = ()
-    """Years that are not announced in our holiday data, and that these dates complete."""
+    """Years that the `holidays` package does not have yet, and whose days this calendar lists in full."""
     blackouts: Annotated[tuple[Blackout, ...], Field(max_length=1000)] = ()
 
     def __post_init__(self) -> None:

@@ -7,4 +7,4 @@ from dataclasses import dataclass
 class ClusterInfo:
     name: str | None
     zone: str
-    """That of the jobs that name none."""
+    """The time zone of the jobs that name none."""

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 MAX_PAGE = 1000
 MAX_APPS = 10_000
-"""Also in a cluster: their ids go whole into statements, which take 32,766 parameters."""
+"""The limit for a document and for a cluster. A statement may name all app ids, and takes at most 32,766 parameters."""
 MAX_JOBS = 200_000
 MAX_WRONG_FIELDS = 1000
 _MOST_ENTRIES = {"apps": MAX_APPS, "calendars": 1000, "channels": MAX_CHANNELS, "jobs": MAX_JOBS}
@@ -78,7 +78,7 @@ class Backfill:
     start: Instant
     end: Instant
     pace: Interval = timedelta(seconds=1)
-    """The least time from one's start to the next one's."""
+    """The least time from the start of one fire to the start of the next."""
     params: Params | None = None
 
 
@@ -108,7 +108,7 @@ class Step:
     job: str
     parents: list[str]
     runs: list[RunInfo]
-    """Fire by fire, since with `depends_mode: each` a job has several."""
+    """Grouped by fire, since with `depends_mode: each` a job has several fires."""
 
     def deciding_runs(self) -> list[RunInfo]:
         starts = [index for index, run in enumerate(self.runs) if not index or (run.shard_index, run.attempt) == (0, 1)]
@@ -136,7 +136,7 @@ class NewToken:
 class Preview(When):
     app: Name | None = None
     job: Name | None = None
-    """With `app`, what the jitter is drawn from."""
+    """A job's jitter is computed from its app and name, so give both to preview it."""
     after: Instant | None = None
     count: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 5
 
@@ -163,7 +163,7 @@ KNOWN_FIELDS = {
 
 
 def _problems(error: ValidationError) -> list[Mapping[str, Any]]:
-    """Pydantic gives all or none, and each takes most of a kilobyte."""
+    """The error's details. Raises if there are too many: pydantic builds them all at once, at nearly 1 kB each."""
     if (count := error.error_count()) > MAX_WRONG_FIELDS:
         raise Invalid(f"{count:,} fields are wrong or unknown; try a small part of it to see which") from None
     return list(error.errors(include_url=False))
@@ -177,9 +177,9 @@ def validate(adapter: TypeAdapter[T], value: object) -> T:
 
 
 def read_document(value: object) -> tuple[Document | None, list[Mapping[str, Any]]]:
-    """The document, or else what is wrong with it, looked for until that is more than `MAX_WRONG_FIELDS`.
+    """Returns the document, or else its problems. The search stops after `MAX_WRONG_FIELDS` of them.
 
-    Entry by entry, because one long call into pydantic would hold the GIL and so stop the scheduler.
+    It validates entry by entry, because one long call into pydantic would hold the GIL and so stop the scheduler.
     """
     problems: list[Mapping[str, Any]] = []
     given = value if isinstance(value, dict) else {}

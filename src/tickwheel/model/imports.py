@@ -12,7 +12,7 @@ from tickwheel.model.documents import MAX_JOBS
 from tickwheel.model.fields import STRICT, Token, Zone
 from tickwheel.model.xxl_jobs import XxlJob
 
-RUNS_A_CALL = 1000
+RUNS_PER_CALL = 1000
 HANDED_OVER = 2
 """The `trigger_status` of a job that the old admin has stopped firing because we have taken it over."""
 
@@ -77,13 +77,13 @@ class OldRun:
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class OldAdmin:
-    """An admin's definitions, and what its database does not hold."""
+    """What was read from an XXL-JOB admin's database, with the settings that are not in it, such as its token."""
 
     zone: Zone
     xxl_token: Token | None = None
     without_token: bool = False
     apps: tuple[str, ...] = ()
-    """Those to move; all, if empty."""
+    """The names of the apps to import; all, if empty."""
     groups: Annotated[list[OldGroup], Field(max_length=10_000)]
     jobs: Annotated[list[OldJob], Field(max_length=MAX_JOBS)]
     users: Annotated[list[OldUser], Field(max_length=10_000)]
@@ -95,7 +95,7 @@ class OldAdmin:
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class OldRuns:
     apps: tuple[str, ...]
-    runs: Annotated[list[OldRun], Field(max_length=RUNS_A_CALL)]
+    runs: Annotated[list[OldRun], Field(max_length=RUNS_PER_CALL)]
 
 
 class Outcome(StrEnum):
@@ -120,9 +120,9 @@ class Finding:
 class Imported:
     dry_run: bool
     apps: list[str]
-    """Those that are now up to date, and held."""
+    """The apps that were imported. They are held, so they fire nothing yet."""
     group_ids: list[int]
-    """The old groups that they stand for."""
+    """The ids that those apps have in XXL-JOB, as groups."""
     created: int
     updated: int
     unchanged: int

@@ -119,7 +119,7 @@ _STORED = "stored"
 
 
 def _cron(text: str, info: ValidationInfo) -> str:
-    """A stored one has been checked, and parsing it is half the cost of reading a job."""
+    """Check a cron expression, unless it is stored already: parsing it is half the cost of reading a job."""
     return text if info.context == _STORED else _checked_cron(text)
 
 
@@ -249,7 +249,7 @@ class JobSpec(When):
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class JobBody(JobSpec):
     paused: bool | None = None
-    """Left out, it stays as it is: a deploy never resumes a job."""
+    """If it is left out, the job stays paused or active as it is, so that a deploy never resumes a job."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
@@ -297,5 +297,5 @@ def load_spec(text: str | bytes) -> JobSpec:
 
 
 def alerts_of(text: str) -> JobAlerts | None:
-    """Of a stored job. Most have none, and are not parsed."""
+    """The alert rules in a stored definition. Most jobs have none, and their definitions are not parsed."""
     return load_spec(text).alerts if '"alerts":' in text else None

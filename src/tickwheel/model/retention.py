@@ -13,13 +13,13 @@ from tickwheel.model.values import MILLISECOND, format_duration
 
 DAY_MS = 86_400_000
 SETTLE_MS = 600_000
-"""Nothing goes sooner after it ended: a late result may still correct it, and somebody may be waiting to read it."""
+"""No run is deleted sooner than this after its end: a late result may correct it, or somebody may want to read it."""
 LAST_FIRES = 10
-"""So many of a job's fires outlast the default ages, or a yearly job would have no history."""
+"""A job's last fires are kept past the default ages, or a yearly job would have no history."""
 
 
 class FireOutcome(IntEnum):
-    """A fire's is the highest among its runs."""
+    """How a fire ended, which decides how long it is kept. It is the highest value among the fire's runs."""
 
     SKIPPED = 0
     SUCCEEDED = 1
@@ -28,7 +28,7 @@ class FireOutcome(IntEnum):
 
 
 class Rule(NamedTuple):
-    """A fire goes when it is past either limit."""
+    """A fire is deleted when it is older than `age_ms`, or when `fires` later ones have the same outcome."""
 
     age_ms: int | None
     fires: int | None
@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 
 
 Rules = tuple[Rule, ...]
-"""One for each outcome, in their order."""
+"""One rule for each `FireOutcome`, indexed by its value."""
 
 DEFAULT_RULES: Rules = (Rule(30 * DAY_MS, 2000, True), Rule(30 * DAY_MS, 2000, True), Rule(90 * DAY_MS, 5000, True))
 

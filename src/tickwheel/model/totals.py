@@ -20,5 +20,5 @@ class Total:
     """By the state that they ended in. A state that none ended in is left out."""
     started: int
     late: int
-    """Those that started more than a second late."""
+    """How many runs started more than a second late."""
     mean_lateness_ms: float | None

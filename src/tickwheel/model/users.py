@@ -34,12 +34,12 @@ class TokenKind(StrEnum):
 class UserBody:
     admin: bool = False
     roles: Annotated[dict[Name, Annotated[Role, AnyCase]], Field(max_length=10_000)] = Field(default_factory=dict)
-    """By app."""
+    """The role in each app, by the app's name."""
     scripts: bool = False
     """May write scripts and commands in the apps where it is an editor. An administrator always may."""
     disabled: bool = False
     password: Password | None = None
-    """Left out, it stays as it is."""
+    """If it is left out, the password stays as it is."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -86,7 +86,7 @@ def _choice(table: dict[str, T], text: str, what: str) -> T:
 
 
 def _spelling(table: dict[str, T], ours: T) -> str:
-    """XXL-JOB's default for what it has no word for."""
+    """XXL-JOB's word for one of our values, or its default if it has no such word."""
     return next((word for word, value in table.items() if value is ours), next(iter(table)))
 
 
@@ -141,7 +141,7 @@ def to_ours(job: XxlJob, **more: Any) -> JobBody:
 
 
 def to_xxl(spec: JobSpec) -> XxlJob:
-    """As near as XXL-JOB's words come."""
+    """The closest job that XXL-JOB's fields can describe."""
     kind, conf = NONE, ""
     if spec.cron:
         kind, conf = CRON, spec.cron
@@ -170,7 +170,7 @@ def amended(spec: JobSpec, **changes: Any) -> JobBody:
 
 
 def updated(spec: JobSpec, job: XxlJob) -> JobBody:
-    """Only what differs in XXL-JOB's words is changed, so a job that is read and written back loses nothing."""
+    """Apply only the XXL-JOB fields that changed, so that a job that is read and written back loses nothing."""
     before, after = our_fields(to_xxl(spec)), our_fields(job)
     changes = {name: value for name, value in after.items() if value != before[name]}
     if changes.keys() & _NO_SCHEDULE.keys():

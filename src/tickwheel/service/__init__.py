@@ -1,1 +1,1 @@
-"""What a user or an executor can do, with its permission checks. Every face of the server goes through here."""
+"""What a user or an executor can do, with its permission checks. The API, console and XXL calls all use it."""

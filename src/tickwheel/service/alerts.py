@@ -49,7 +49,7 @@ class Alerts:
         self.alerting = Alerting(edits.context.engine)
 
     async def run(self) -> None:
-        """This node's share of opening incidents and delivering their messages, until it is cancelled."""
+        """Open incidents and deliver their messages, until cancelled."""
         await self.alerting.run()
 
     # Incidents
@@ -64,7 +64,7 @@ class Alerts:
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[IncidentInfo]:
-        """Newest first. Calendars are everybody's, and so are their incidents."""
+        """Newest first. Incidents about calendars belong to no app (app id 0), and every caller sees them."""
         (before,) = read_cursor(cursor, 1) or (None,)
         async with self.db.read() as tx:
             app_ids = await app_filter(tx, caller, app)
@@ -86,7 +86,7 @@ class Alerts:
             return (await self._infos(tx, [await _find_incident(tx, caller, incident_id)]))[0]
 
     async def close(self, caller: Caller, incident_id: int) -> IncidentInfo:
-        """For a job that will not run again soon. If the cause lasts, a new incident opens."""
+        """Close an incident by hand, as for a job that will not run again soon. If the cause lasts, a new one opens."""
         async with open_book(self.db, self.now) as book:
             incident = await _find_incident(book.tx, caller, incident_id)
             (info,) = await self._infos(book.tx, [incident])
@@ -149,7 +149,7 @@ class Alerts:
         await self.edits.make(caller, compare)
 
     async def test_channel(self, caller: Caller, name: str, mail_to: str | None = None) -> Tested:
-        """Send a message now, past the outbox and any silence."""
+        """Send a test message now, bypassing the outbox and any silence."""
         caller.need_admin("test alert channels")
         async with self.db.read() as tx:
             channel = await _find_channel(tx, name)
@@ -164,13 +164,13 @@ class Alerts:
     # Silences
 
     async def silences(self, caller: Caller) -> list[SilenceInfo]:
-        """Those in force."""
+        """The silences that are in force, for the whole cluster and for the caller's apps."""
         async with self.db.read() as tx:
             rows = [row for row in await alerts.silences(tx, self.now()) if _sees(caller, row.app_id)]
             return await _silence_infos(tx, rows)
 
     async def silence(self, caller: Caller, asked: Silence) -> SilenceInfo:
-        """Incidents still open and close. One that is open when the silence ends is announced then."""
+        """Hold back alert messages. Incidents still open and close; one still open at the end is announced then."""
         async with self.db.write() as tx:
             app_id = (await find_app(tx, caller, asked.app)).id if asked.app else 0
             job_id = (await find_job(tx, caller, asked.app, asked.job))[1].id if asked.app and asked.job else 0

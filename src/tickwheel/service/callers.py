@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do. Every check is made in this package, so that no face can differ."""
+"""Who is calling, and what they may do. All checks are made in `service`, so the API and console cannot differ."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ APP_TOKEN_RIGHTS = frozenset({Right.VIEW, Right.TRIGGER, Right.DEFINE})
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Caller:
     name: str
-    """As the audit trail shows it."""
+    """The caller's name in the audit trail and in errors."""
     is_admin: bool = False
     is_app: bool = False
     rights: Mapping[int, frozenset[Right]] = field(default_factory=dict)
@@ -36,14 +36,14 @@ class Caller:
 
     @property
     def app_ids(self) -> list[int] | None:
-        """Those it may see, or None for all."""
+        """The ids of the apps that the caller may see, or None for all."""
         return None if self.is_admin else list(self.rights)
 
     def may(self, right: Right, app_id: int | None) -> bool:
         return self.is_admin or right in self.rights.get(app_id or 0, ())
 
     def need(self, right: Right, app_id: int | None, app_name: str) -> None:
-        """Says the same of an app that does not exist, so that nobody can look for others this way."""
+        """Raises `Forbidden`, in the same words if the app does not exist, so that nobody can probe for app names."""
         if not self.may(right, app_id):
             raise Forbidden(f"{self.name} may not {right.value} app {app_name!r}")
 
@@ -60,7 +60,7 @@ class Caller:
             raise Forbidden(f"{self.name} may not write scripts or commands; that is a right of its own")
 
     def need_right_to_define(self, old: JobSpec | None, new: JobSpec) -> None:
-        """An editor may change all about a script's job but what it runs. An app's token may not touch one."""
+        """Changing a script or command needs the script right. An app's token may not edit such a job at all."""
         touches_code = new.runs_code or (old is not None and old.runs_code)
         if touches_code and (self.is_app or old is None or _code_of(old) != _code_of(new)):
             self.need_script_right()

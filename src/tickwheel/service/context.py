@@ -1,4 +1,4 @@
-"""What every service works with: the database, the engine, and the way from one to the other."""
+"""What every service works with: the database, the engine, and transactions that post notes to apps' leaders."""
 
 import asyncio
 import secrets
@@ -36,7 +36,7 @@ class Context:
 
     @asynccontextmanager
     async def request(self, *, confirm: bool = True, seconds: int = 15) -> AsyncIterator[Request]:
-        """On leaving, the change is stored; with `confirm`, the leaders of the apps told have also put it in force."""
+        """Commits when the block ends. With `confirm`, it then waits until the leaders have applied the notes."""
         async with self.db.write(seconds) as tx:
             request = Request(tx)
             yield request
@@ -46,7 +46,7 @@ class Context:
             await self.confirm(request)
 
     async def confirm(self, request: Request) -> None:
-        """Wait until a stored request is in force."""
+        """Wait until the leaders have applied the notes of a request that has committed."""
         began, patience_ms = monotonic_ms(), CONFIRM_MS + 200 * len(request.notes)
         while request.notes:
             waited = monotonic_ms() - began
@@ -56,6 +56,6 @@ class Context:
                     if not await inbox.is_pending(tx, request.key):
                         return
             except Unavailable:
-                pass  # the change is stored, which is what the caller must hear in the end
+                pass  # keep waiting: the caller must be told that the change is stored, not that it failed
             if waited > patience_ms:
                 raise Unavailable("the change is stored and will take effect, but no leader has confirmed it yet")

@@ -14,7 +14,7 @@ MAX_ID = 2**63 - 1
 
 
 def is_name(text: str) -> bool:
-    """Checked before a query, because the databases differ on NUL and on trailing spaces."""
+    """Call it before a query by name, because the databases treat NUL and trailing spaces differently."""
     return NAME.fullmatch(text) is not None
 
 
@@ -41,7 +41,7 @@ async def find_run(tx: Tx, caller: Caller, run_id: int) -> NamedRun:
 
 
 async def app_filter(tx: Tx, caller: Caller, name: str | None) -> list[int] | None:
-    """The apps that a list is limited to, by its filter or by its caller."""
+    """The ids of the apps that a list covers: the named app, or else all that the caller may see (None for all)."""
     return caller.app_ids if name is None else [(await find_app(tx, caller, name)).id]
 
 

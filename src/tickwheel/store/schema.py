@@ -36,7 +36,7 @@ def head() -> str:
 
 
 def _record_oldest_node(ctx: MigrationContext, step: MigrationInfo, **_: Any) -> None:
-    """Keep in the database which nodes may use it, since an older node cannot read the migration itself."""
+    """Store the oldest schema revision whose nodes may still run, since an older node does not have this migration."""
     if not _scripts().get_revision(str(step.up_revision_id)).module.older_nodes_may_run:
         ctx.execute(delete(tables.settings).where(tables.settings.c.name == cluster.OLDEST_NODE))
         ctx.execute(insert(tables.settings).values(name=cluster.OLDEST_NODE, value=step.up_revision_id))

@@ -1,4 +1,4 @@
-"""Checks that the alerts of the jobs and apps in an edit name channels that there are."""
+"""Checks that the alert rules of the jobs and apps in an edit name channels that exist."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,7 +15,7 @@ from tickwheel.store.sql.database import Tx
 
 
 async def check(tx: Tx, apps: Iterable[AppRow], jobs: Iterable[JobRow], coming: Mapping[str, ChannelRow]) -> list[str]:
-    """Returns warnings."""
+    """`coming` has the channels that the same edit defines. Returns warnings."""
     found: list[tuple[str, Audience | None]] = [(f"app {a.name}", APP_SPEC.validate_json(a.spec).alerts) for a in apps]
     async for job in paced(jobs):
         if not job.tombstone and (own := alerts_of(job.spec)):

@@ -108,7 +108,7 @@ class Apps:
         return token
 
     async def set_held(self, caller: Caller, name: str, held: bool, start: datetime | None = None) -> AppInfo:
-        """From `start` on, or from now, the app's due times do not fire, or do. A start may be in the past."""
+        """Hold an app, so that it fires nothing, or start it, from `start` or now. A start may lie in the past."""
         caller.need_admin("hold or start an app")
 
         async def compare(tx: Tx, edit: Edit) -> None:

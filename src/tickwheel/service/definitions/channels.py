@@ -1,4 +1,4 @@
-"""Defining alert channels. A channel's URL and secret go in, and never come out."""
+"""Defining alert channels. A channel's URL and secret are stored, and never shown again."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from tickwheel.store.sql.database import Tx
 
 
 async def read_url(caller: Caller, name: str, body: ChannelBody) -> ChannelRow | None:
-    """The channel as the body gives it, if it has a URL. It may load Apprise, so call it outside a transaction."""
+    """The channel that the body defines, or None without a URL. It may be slow, so call it outside a transaction."""
     caller.need_admin("change alert channels")
     if body.url is None:
         if body.secret is not None:
@@ -59,5 +59,5 @@ async def define_channel(tx: Tx, edit: Edit, name: str, body: ChannelBody, given
 
 
 def shown(channel: ChannelRow) -> dict[str, object]:
-    """The part of its definition that is no secret."""
+    """The fields of a channel that may appear in exports and in the audit trail."""
     return {"description": channel.description, "default": bool(channel.is_default)}

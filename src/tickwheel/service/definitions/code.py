@@ -35,7 +35,7 @@ _BUILT_IN = re.compile("command|http|script:.*")
 class Declared(msgspec.Struct):
     jobs: dict[str, dict[str, Any]]
     handlers: list[str]
-    """Its own, which tell a later version of the same program from another program in the same app."""
+    """The handlers that are not built in. Two releases that share one are taken for versions of one program."""
 
     @property
     def text(self) -> str:
@@ -61,12 +61,12 @@ class Code:
         self.edits = edits
 
     async def reconcile(self, app_id: int, arriving: Declared | None = None) -> None:
-        """Call it once an executor's coming or going is stored."""
+        """Update the app's jobs from its executors' declarations, once an executor's arrival or departure is stored."""
 
         async def compare(tx: Tx, edit: Edit) -> None:
             before = {release.digest: release for release in await read_releases(tx, app_id)}
             running = {key for key, release in before.items() if release.left_at is None}
-            # One more of the only release changes nothing, and a fleet's arrivals must not each read the whole fleet.
+            # Skip reading every executor when the new one runs the only live release, since nothing can change.
             if arriving is None or running != {arriving.digest}:
                 running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
             releases, is_new = dict(before), False
@@ -102,13 +102,17 @@ class Code:
 async def _follow(
     tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool, is_new: bool
 ) -> None:
-    """Bring the jobs in line and remove the releases that are over. An operator's edit lasts until the next one."""
+    """Define the jobs that live releases declare, and retire those that only replaced releases declared.
+
+    Replaced releases are removed from `releases`. An edit by hand is overwritten only with `redefine`, which is set
+    when the releases have changed.
+    """
     declared = {key: msgspec.json.decode(release.declared, type=Declared) for key, release in releases.items()}
     live = sorted((release for release in releases.values() if release.left_at is None), key=lambda r: r.arrived_at)
     wanted = {name: job for release in live for name, job in declared[release.digest].jobs.items()}
 
     def is_over(gone: Release) -> bool:
-        """Whether a successor runs: the same program, or one never seen before. Being down alone loses no job."""
+        """Whether the same program, or a new one, has replaced it. A program that is only down keeps its jobs."""
         handlers = set(declared[gone.digest].handlers)
         same_program = any(handlers.intersection(declared[release.digest].handlers) for release in live)
         return gone.left_at is not None and (same_program or is_new)

@@ -21,7 +21,7 @@ _SPEC_FIELDS = [each.name for each in fields(JobSpec)]
 _values = attrgetter(*_SPEC_FIELDS)
 
 Step = Callable[[Request, dict[int, int]], Awaitable[None]]
-"""A further write in an edit's transaction. It is given the ids that new apps got."""
+"""An extra write in an edit's transaction. Its second argument maps each new app's negative id to its real one."""
 
 
 def changed_fields(was: JobSpec, now: JobSpec) -> list[str]:
@@ -30,14 +30,17 @@ def changed_fields(was: JobSpec, now: JobSpec) -> list[str]:
 
 @dataclass(slots=True)
 class Edit:
-    """What is to change. Until it is stored, a new app has a negative id and a new job 0, unless they bring theirs."""
+    """What is to change.
+
+    Until it is stored, a new app has a negative id and a new job has the id 0, unless the caller chose the id.
+    """
 
     caller: Caller
     now: int
     new_apps: list[AppRow] = field(default_factory=list)
     changed_apps: list[AppRow] = field(default_factory=list)
     tokens: list[tuple[TokenRow, int]] = field(default_factory=list)
-    """Each with how long the app's earlier token still works."""
+    """New app tokens, each with the milliseconds for which the app's earlier token still works."""
     calendars: dict[str, str | None] = field(default_factory=dict)
     channels: dict[str, ChannelRow] = field(default_factory=dict)
     jobs: list[tuple[JobRow | None, JobRow]] = field(default_factory=list)
@@ -74,7 +77,7 @@ class Edit:
         if edited:
             caller.need_right_to_define(was, body)
             new = new._replace(version=old.version + 1, updated_at=self.now, **derived)
-            if source not in (Source.API, Source.CONSOLE):  # an edit by hand leaves the job its file's, or its code's
+            if source not in (Source.API, Source.CONSOLE):  # after an edit by hand, its file or code still owns the job
                 new = new._replace(source=source)
             if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
                 new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
@@ -90,7 +93,7 @@ class Edit:
         self.changes.append(Change(kind="job", name=title, action="update", fields=differing))
 
     def pause_job(self, app: AppRow, old: JobRow, paused: bool) -> None:
-        # Also when it is so already: an earlier request may have stored it and not yet have been confirmed.
+        # Even if nothing changes: an earlier request may have stored this, and its leader may not have applied it yet.
         self.caller.need(Right.OPERATE, app.id, app.name)
         self.jobs.append((old, self._with_pause(app, old, paused)))
 

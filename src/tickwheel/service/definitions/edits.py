@@ -1,4 +1,4 @@
-"""The one way in which definitions change: compare, lock, store, and wait until the leaders have followed."""
+"""Every change of definitions goes through here: compare, lock, store, and wait until the leaders apply it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -21,10 +21,13 @@ from tickwheel.store.sql import bulk
 from tickwheel.store.sql.database import Tx
 
 WARN_DAYS = 60
-"""How long before a calendar runs out users are told."""
+"""Users are warned this many days before a year whose holidays a calendar does not know."""
 
 LONG_WRITE_MS = range(50, 200)
-"""Into a second. Its runs have left by then, and the next one's need no commit until it is nearly over."""
+"""The milliseconds of each second in which a long write may begin.
+
+By then the runs due on that second have been sent, and the engine needs no commit until the second is nearly over.
+"""
 
 Compare = Callable[[Tx, Edit], Awaitable[None]]
 
@@ -32,15 +35,15 @@ Compare = Callable[[Tx, Edit], Awaitable[None]]
 class Edits:
     def __init__(self, context: Context) -> None:
         self.context = context
-        # On SQLite edits take turns here, where they wait without holding the one writer that the engine needs too.
+        # SQLite has one writer, which the engine needs too. Edits queue on this lock so as not to queue for that.
         self._turn = asyncio.Lock() if context.db.dialect.embedded else nullcontext()
 
     async def make(self, caller: Caller, compare: Compare, *, dry_run: bool = False) -> Edit:
-        """`compare` reads what is stored and fills in the edit. It runs again if something changed in between."""
+        """`compare` reads what is stored and fills in the edit. It runs again if another edit commits meanwhile."""
         context = self.context
 
         async def prepare(tx: Tx) -> Saving:
-            await context.engine.clock.consult(tx.now)  # it may have stepped since the last heartbeat
+            await context.engine.clock.consult(tx.now)  # the clock may have been set since the last heartbeat
             await compare(tx, edit := Edit(caller, context.now()))
             await _check_references(tx, edit)
             saving = Saving(edit)
@@ -57,7 +60,7 @@ class Edits:
             return saving.edit
         async with self._turn:
             if len(saving.edit.jobs) > bulk.ROWS_A_STATEMENT and await self._revision() != seen:
-                seen, saving = await read()  # too long to do with the writer in hand
+                seen, saving = await read()  # comparing so many jobs inside the write would block others
             async with bulk.staged(context.db, saving.batches) as is_long:
                 if is_long:
                     await until_within(LONG_WRITE_MS, context.now())
@@ -65,7 +68,7 @@ class Edits:
                     if (await cluster.take(request.tx, cluster.DEFINITIONS, 1)).start != seen + 1:
                         saving = await prepare(request.tx)
                     await saving.write(request, context.now)
-        saving.batches.clear()  # the wait can be long
+        saving.batches.clear()  # free the memory, since the wait below can be long
         await context.confirm(request)
         return saving.edit
 

@@ -1,4 +1,4 @@
-"""The graph that `depends_on` makes: keeping it sound through an edit, and finding the workflow around a job."""
+"""The graph that `depends_on` makes: checking an edit against it, and finding the workflow around a job."""
 
 from bisect import insort
 from collections import defaultdict
@@ -39,13 +39,13 @@ async def rows_of(tx: Tx, keys: Iterable[Key]) -> dict[Key, JobRow]:
 
 
 def parent_keys(spec: JobSpec, app_name: str, app_ids: dict[str, int]) -> list[Key]:
-    """Those in apps that do not exist have the id 0."""
+    """The job's parents. One in an app that does not exist gets the app id 0."""
     named = (parent_of(text, app_name) for text in spec.depends_on)
     return list(dict.fromkeys((app_ids.get(app, 0), name) for app, name in named))
 
 
 def connected(parents: dict[Key, list[Key]], start: list[Key]) -> list[Key]:
-    """Every job that is linked to one of these, parents before their children."""
+    """Every job that is linked to a job in `start`, however indirectly. Parents come before their children."""
     neighbours = defaultdict(list)
     for child, of_child in parents.items():
         for parent in of_child:
@@ -60,7 +60,7 @@ def connected(parents: dict[Key, list[Key]], start: list[Key]) -> list[Key]:
 
 
 def steps(keys: list[Key], parents: dict[Key, list[Key]], app_names: dict[int, str]) -> list[Step]:
-    """Each names only those of its parents that are among them."""
+    """The jobs in `keys` as steps of a workflow. A step lists only the parents that are in `keys` too."""
     titles = {key: f"{app_names[key[0]]}/{key[1]}" for key in keys}
     return [
         Step(
@@ -71,7 +71,7 @@ def steps(keys: list[Key], parents: dict[Key, list[Key]], app_names: dict[int, s
 
 
 def groups(links: Iterable[tuple[T, T]]) -> dict[T, list[T]]:
-    """For each end of a link, all that it is linked with, however far. A group's members share one list."""
+    """Connected components: maps each member to the list of its whole group. A group's members share one list."""
     group_of: dict[T, list[T]] = {}
     for link in links:
         smaller, larger = sorted((group_of.setdefault(end, [end]) for end in link), key=len)
@@ -82,7 +82,7 @@ def groups(links: Iterable[tuple[T, T]]) -> dict[T, list[T]]:
 
 
 async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]], app_ids: dict[str, int]) -> list[str]:
-    """Refuse an edit that makes a cycle, names no job, or leaves a job waiting for one that is gone. Gives warnings."""
+    """Refuse an edit that makes a cycle, names a missing parent or deletes a needed one. Returns warnings."""
     linked = [
         (old, new) for old, new in jobs if has_parents(new) and (old is None or old.spec != new.spec or old.tombstone)
     ]
@@ -109,7 +109,7 @@ async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]]
         for text in load_spec(job.spec).depends_on:
             app, name = parent_of(text, app_names[job.app_id])
             if (parent := (app_ids.get(app, 0), name)) not in before.get(child, ()):
-                caller.need(Right.VIEW, parent[0], app)  # a child is shown its parents' messages
+                caller.need(Right.VIEW, parent[0], app)  # the child's handler will get the parent's messages
                 if parent not in rows:
                     raise Invalid(f"job {title(child)}: depends_on: there is no job {app}/{name}")
     async for child, of_child in paced(parents.items()):

@@ -122,7 +122,7 @@ class Jobs:
         source: Source = Source.API,
         version: int | None = None,
     ) -> JobInfo:
-        """With a `version`, only if that is still the job's; 0 stands for a job that does not exist."""
+        """Create or replace a job. With `version`, only if that is still the job's version; 0 means a new job."""
         name = validate(_NAMED, {"name": name})["name"]
 
         async def compare(tx: Tx, edit: Edit) -> None:
@@ -141,7 +141,7 @@ class Jobs:
     async def change(
         self, caller: Caller, action: Literal["pause", "resume", "delete"], jobs: Iterable[tuple[str, str]]
     ) -> None:
-        """Do it to all these jobs, each given by app and name, or to none."""
+        """Pause, resume or delete all these jobs, or none of them. Each is given by app and name."""
         named = dict.fromkeys(jobs)
 
         async def compare(tx: Tx, edit: Edit) -> None:

@@ -27,20 +27,20 @@ from tickwheel.store.sql.database import Tx, chunks
 
 @dataclass(slots=True)
 class Saving:
-    """It holds only while the definitions stay as they were read, since the new ids follow from them."""
+    """An edit's rows, ready to write. Prepare them again if another edit commits first: it may take the same ids."""
 
     edit: Edit
     app_ids: dict[int, int] = field(default_factory=dict)
     """For the negative id of each new app, its real one."""
     new_apps: list[AppRow] = field(default_factory=list)
     last_ids: dict[str, int] = field(default_factory=dict)
-    """By counter."""
+    """For each id counter, the highest id that this edit uses."""
     batches: list[Batch] = field(default_factory=list)
     counts: census.Changes = field(default_factory=census.Changes)
     unwatched: list[int] = field(default_factory=list)
     unlinked: list[int] = field(default_factory=list)
     affected: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
-    """By app, the jobs that its leader must read anew."""
+    """For each app id, the jobs that its leader must reload."""
 
     async def prepare(self, tx: Tx) -> None:
         edit = self.edit
@@ -83,7 +83,7 @@ class Saving:
         ]
 
     async def _link(self, tx: Tx, jobs: list[tuple[JobRow | None, JobRow]]) -> None:
-        """A parent's leader keeps its children in memory, so a parent that gains or loses one is affected too."""
+        """Work out the workflow edges. A parent that gains or loses a child is reloaded, as its leader caches them."""
         had = [old async for old, _ in paced(jobs) if old is not None and graph.has_parents(old)]
         have = [new async for _, new in paced(jobs) if graph.has_parents(new)]
         if not (had or have):

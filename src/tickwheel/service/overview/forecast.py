@@ -24,8 +24,8 @@ from tickwheel.store.runs import overview
 MINUTE_MS = 60_000
 MINUTES = 60
 SPARE_MINUTES = 15
-"""Counted beyond the hour, so that one count serves for this long."""
-JOBS_A_QUERY = 250
+"""Extra minutes counted after the hour, so that one count can be reused for this long."""
+JOBS_PER_QUERY = 250
 WORK_SECONDS = 0.001
 REST_SECONDS = 0.004
 PATIENCE_SECONDS = 0.08
@@ -45,7 +45,7 @@ class _Count:
 
 
 class Forecast:
-    """Counting may read every job, so it is done in the background, in short turns, and only while somebody looks."""
+    """Counting may read every job, so it runs in the background with pauses, and only when somebody asks."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -53,8 +53,11 @@ class Forecast:
         self._counting: asyncio.Task[None] | None = None
 
     async def coming_hour(self, caller: Caller) -> dict[int, int] | None:
-        """Runs by the start of their minute. None until there is a count; a fixed delay's runs count as instant."""
-        minute = (self.context.now() + LOOKAHEAD_MS) // MINUTE_MS + 1  # the first with no run planned yet
+        """Runs due in each minute, keyed by its start. None until the first count is done.
+
+        A job with a fixed delay is counted as if its runs took no time.
+        """
+        minute = (self.context.now() + LOOKAHEAD_MS) // MINUTE_MS + 1  # the first minute with no run planned yet
         async with self.context.db.read() as tx:
             revision = await cluster.counter(tx, cluster.DEFINITIONS)
         if self._is_stale(minute, revision) and (self._counting is None or self._counting.done()):
@@ -78,7 +81,7 @@ class Forecast:
         last_id, end = 0, (minute + MINUTES + SPARE_MINUTES) * MINUTE_MS
         while True:
             async with self.context.db.read() as tx:
-                rows = await overview.jobs_due_before(tx, end, after_id=last_id, limit=JOBS_A_QUERY)
+                rows = await overview.jobs_due_before(tx, end, after_id=last_id, limit=JOBS_PER_QUERY)
             if not rows:
                 break
             last_id = rows[-1][0]

@@ -1,4 +1,4 @@
-"""The state of things at a glance, over what the caller may see."""
+"""Summaries for the console, limited to the apps that the caller may see."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Overview:
         self.db = context.db
 
     async def cluster_name(self) -> str | None:
-        """Open to all, since the page that asks for a password must say whose it is."""
+        """Needs no caller, because the login page shows it."""
         async with self.db.read() as tx:
             return (await cluster.settings(tx)).get(cluster.NAME)
 
@@ -70,13 +70,13 @@ class Overview:
         )
 
     async def recent(self, caller: Caller, jobs: Iterable[JobInfo]) -> dict[int, list[RecentRun]]:
-        """By job id, earliest first."""
+        """The latest runs of each job, by job id, earliest first."""
         visible = await self.app_ids(caller)
         async with self.db.read() as tx:
             return await overview.recent_runs(tx, [job.id for job in jobs if job.app in visible], self.context.now())
 
     async def latest(self, caller: Caller, jobs: Iterable[tuple[str, str]]) -> dict[tuple[str, str], RecentRun]:
-        """By app and job."""
+        """The latest run of each job, by app name and job name."""
         ids = await self.app_ids(caller)
         names = {app_id: name for name, app_id in ids.items()}
         async with self.db.read() as tx:

@@ -72,7 +72,11 @@ class Access:
         self._without_token: list[AppRow] = []
 
     async def authenticate(self, token: str | None, *, session: str | None = None) -> Caller:
-        """A session is good only for the face that `Users.log_in` made it for, and is never a bearer token."""
+        """The caller that a token stands for.
+
+        A session's token works only where `session` is the `face` that `Users.log_in` was given, such as the console.
+        It never works as a bearer token.
+        """
         if not token:
             raise Unauthorized("no token was given; send `Authorization: Bearer TOKEN`, or set TICKWHEEL_TOKEN")
         async with self.context.db.read() as tx:
@@ -84,7 +88,7 @@ class Access:
         return caller
 
     async def set_up_admin(self, token: str | None) -> str | None:
-        """Put the given token in force. With none given and none stored, make one up and return it, this once."""
+        """Make this the administrator's token. If none is given or stored, generate one and return it."""
         async with self.context.db.write() as tx:
             await cluster.take(tx, cluster.DEFINITIONS, 1)
             if token is None and await read_tokens(tx, [TokenKind.ADMIN]):
@@ -98,7 +102,7 @@ class Access:
         return None if token else chosen
 
     async def xxl_apps(self, token: str, *, fresh: bool = False) -> list[AppRow]:
-        """The apps that an XXL token opens. Every callback asks, so an answer is good for a moment."""
+        """The apps that accept an XXL token. Every callback asks, so the answer is cached for a second."""
         known = token in self._by_xxl_token or self._without_token
         if fresh or not known or monotonic_ms() - self._read_at > XXL_TOKENS_FRESH_MS:
             await self._read_xxl_tokens()

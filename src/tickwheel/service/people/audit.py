@@ -14,7 +14,7 @@ from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.people.audit import AuditRow, audit_page
 
 Values = dict[str, Any] | str | None
-"""As fields, or as JSON already."""
+"""The values before or after a change: a dict of fields, or the same as JSON text."""
 
 
 def entry(
@@ -38,7 +38,7 @@ class Audit:
         limit: int = 100,
         cursor: str | None = None,
     ) -> Page[AuditEntry]:
-        """Newest first. Who is not an administrator sees what was done in their own apps."""
+        """Newest first. A user who is not an administrator sees only the entries of their own apps."""
         caller.need_person("read the audit trail")
         (before,) = read_cursor(cursor, 1) or (None,)
         async with self.db.read() as tx:

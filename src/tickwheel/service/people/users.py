@@ -39,9 +39,9 @@ ADMIN = "admin"
 GIVEN_PASSWORD = "given_admin_password_hash"
 SESSION_MS = 7 * 86_400_000
 THROTTLE_MS = 300_000
-ATTEMPTS_A_USER_AND_ADDRESS = 5
-ATTEMPTS_A_USER = 50
-ATTEMPTS_AN_ADDRESS = 100
+ATTEMPTS_PER_USER_AND_ADDRESS = 5
+ATTEMPTS_PER_USER = 50
+ATTEMPTS_PER_ADDRESS = 100
 TOKEN_ID_CHARS = 16
 
 _OWN_TOKENS = (TokenKind.PERSONAL, TokenKind.SESSION)
@@ -65,7 +65,7 @@ def _nobodys_hash() -> str:
 
 
 def _matches(stored: str | None, password: str) -> bool:
-    """Takes as long for a user who does not exist."""
+    """Check a password. It takes just as long when the user does not exist, so timing reveals no names."""
     algorithm, _, rest = (stored or _nobodys_hash()).partition("$")
     secret = password.encode(errors="replace")
     try:
@@ -90,7 +90,7 @@ class Users:
         async with self.db.write() as tx:
             counts = await count_attempt(tx, keys, period)
             user = await read_user(tx, name) if is_name(name) else None
-        limits = (ATTEMPTS_A_USER_AND_ADDRESS, ATTEMPTS_A_USER, ATTEMPTS_AN_ADDRESS)
+        limits = (ATTEMPTS_PER_USER_AND_ADDRESS, ATTEMPTS_PER_USER, ATTEMPTS_PER_ADDRESS)
         if any(count > limit for count, limit in zip(counts, limits, strict=True)):
             await self._uncount(keys, period)
             raise Throttled("too many wrong passwords; try again in a few minutes")
@@ -106,12 +106,15 @@ class Users:
             await uncount_attempt(tx, keys, period)
 
     async def log_in(self, name: str, password: str, *, face: str, address: str) -> str:
-        """A new session's token, good for that face of the server only. `address` is the client's."""
+        """Returns a session's token.
+
+        It works only for `face`: the console or XXL's calls. `address` is the client's.
+        """
         user = await self._check(name.strip(), password, address)
         rehashed = None if str(user.password_hash).startswith("$") else await self._hash(password)
         token, now = new_token(), self.context.now()
         async with self.db.write() as tx:
-            await cluster.lock(tx, cluster.DEFINITIONS)  # were it counted, it would make an apply start over
+            await cluster.lock(tx, cluster.DEFINITIONS)  # not `take`, which would make a concurrent apply start over
             if (current := await read_user(tx, user.id)) is None or current.password_hash != user.password_hash:
                 raise Unauthorized("the password has just been changed; log in again")
             if rehashed:
@@ -216,7 +219,7 @@ class Users:
             await write_audit(tx, [entry(self.context.now(), caller, "user.delete", None, name, was)])
 
     async def change_password(self, caller: Caller, change: PasswordChange, address: str) -> None:
-        """The caller's own. Its other sessions end."""
+        """Change the caller's own password, and end the caller's other sessions."""
         user_id = _own_id(caller)
         await self._check(caller.name, change.current_password, address)
         hashed = await self._hash(change.password)

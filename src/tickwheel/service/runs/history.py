@@ -25,8 +25,8 @@ from tickwheel.store.runs.history import NamedRun
 from tickwheel.store.runs.inbox import Kill
 from tickwheel.store.sql.database import Tx
 
-CHUNKS_A_PAGE = 500
-CHARS_A_PAGE = 1_000_000
+CHUNKS_PER_PAGE = 500
+CHARS_PER_PAGE = 1_000_000
 
 
 def _instant(ms: int | None) -> datetime | None:
@@ -114,15 +114,15 @@ class Runs:
 
     async def log(self, caller: Caller, run_id: int, offset: int = 0) -> LogPage:
         async with self.db.read() as tx:
-            run = (await find_run(tx, caller, run_id)).run  # before its chunks, or an end in between would hide some
-            chunks = await history.log_chunks(tx, run, offset=offset, limit=CHUNKS_A_PAGE)
+            run = (await find_run(tx, caller, run_id)).run  # first: if it ended in between, we would miss chunks
+            chunks = await history.log_chunks(tx, run, offset=offset, limit=CHUNKS_PER_PAGE)
             apps = await read_apps(tx, [run.app_id])
         ended = run.state not in OPEN
         if run.executor and link_of(run.executor) is LinkKind.XXL and (run.started_at or run.sent_at):
             return await self.xxl_logs.page(apps[0], run, chunks, offset)
-        parts, size, more = [], 0, len(chunks) == CHUNKS_A_PAGE
+        parts, size, more = [], 0, len(chunks) == CHUNKS_PER_PAGE
         for start, text in chunks:
-            if size >= CHARS_A_PAGE:
+            if size >= CHARS_PER_PAGE:
                 more = True
                 break
             if start > offset:
@@ -133,7 +133,7 @@ class Runs:
         return LogPage("".join(parts), offset, ended and not more)
 
     async def kill(self, caller: Caller, run_id: int) -> list[RunInfo]:
-        """The run first. Any others are runs of its job that its XXL executor cannot help ending with it."""
+        """Returns the run, and then any other runs of its job that die with it: an XXL executor kills by job."""
         async with self.context.request() as request:
             run, app, job = await find_run(request.tx, caller, run_id)
             caller.need(Right.OPERATE, run.app_id, app)

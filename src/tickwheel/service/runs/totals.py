@@ -1,4 +1,4 @@
-"""What ended in each hour or day. The engine adds these up as runs end, so they outlive the runs."""
+"""How many runs ended in each hour or day. The engine adds them up as they end, so retention does not lose them."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -34,7 +34,7 @@ class Totals:
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> list[Total]:
-        """Each period from that of `start` to that of `end`, empty ones too. By default the last 24 or 30."""
+        """A total for each hour or day from `start` to `end`, empty ones too. By default 24 hours or 30 days."""
         zone = load_zone(self.context.engine.zone)
         last = self.context.now() if end is None else to_ms(end)
         first = last - DEFAULT_SPAN_MS[by] if start is None else to_ms(start)

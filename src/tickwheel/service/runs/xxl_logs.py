@@ -21,14 +21,17 @@ from tickwheel.wire import LOG_HEAD_CHARS, LOG_TAIL_CHARS
 log = logging.getLogger(__name__)
 
 ReadXxlLog = Callable[[AppRow, RunRow, int, int], Awaitable[tuple[str, int]]]
-"""Asks a run's executor for its log after so many lines, in so many bytes. Gives the text, and the lines then read."""
+"""Reads a run's log from its executor, given the lines to skip and the most bytes to read.
+
+Returns the text, and the number of lines read so far.
+"""
 
 READ_BYTES = 64 * 1024 * 1024
 COPY_BYTES = 16 * 1024 * 1024
 COPY_CALLS = 200
 COPIES_AT_ONCE = 4
 BACKLOG = 200
-"""Runs that may wait to be copied from one executor."""
+"""How many runs of one executor may wait for their logs to be copied. Beyond that the oldest are dropped."""
 RETRY_SECONDS = (2, 10)
 GAP = "[... the middle of the log is left out ...]\n"
 
@@ -109,7 +112,7 @@ def _whole_lines(text: str) -> str:
 
 
 def _head_and_tail(text: str) -> list[tuple[int, str]]:
-    """Each with the number of lines before it."""
+    """The parts of a log that are stored: all of it, or its two ends. Each comes with the number of lines before it."""
     if len(text) <= LOG_HEAD_CHARS + LOG_TAIL_CHARS:
         return [(0, text)]
     head, cut = _whole_lines(text[:LOG_HEAD_CHARS]), len(text) - LOG_TAIL_CHARS

@@ -1,8 +1,9 @@
-"""Removes what is no longer kept.
+"""Deletes old runs, and jobs that are no longer needed.
 
-The work follows the runs, not the jobs: a job is looked at once it has made enough new runs to be worth it. A slow
-sweep finds what has only grown old, and gives way to planning.
-One node does it all, and two at once would only do the same work twice.
+A job is *visited*, which deletes its expired runs, once it has made enough new runs to be worth the reading. A slow
+*sweep* over all jobs finds runs that expired by age alone; it pauses while the planner is behind.
+
+Only the oldest node does this. If two nodes overlap, they do the same work twice and no harm.
 """
 
 import asyncio
@@ -38,28 +39,31 @@ log = logging.getLogger(__name__)
 
 PASS_SECONDS = 60
 SWEEP_MS = 6 * 3_600_000
-SWEEP_STEPS_A_PASS = 100
+SWEEP_STEPS_PER_PASS = 100
 SWEEP = "retention_sweep"
 RETIRED_MS = 90 * DAY_MS
-"""How long a job that its code no longer declares waits for a rollback."""
+"""How long a job is kept after its code stopped declaring it, so that a rollback can restore it."""
 
 RUNS_WORTH_A_VISIT = 1000
-"""A visit reads all that the job keeps, so rarer ones cost less for each run."""
-JOBS_A_VISIT = 25
-FIRES_A_READ = 30_000
-ROWS_A_READ = 50_000
-NOTES_A_READ = 10_000
+"""New runs after which a job is visited. A visit reads all the job's runs, so rare visits cost less for each run."""
+JOBS_PER_VISIT = 25
+FIRES_PER_READ = 30_000
+ROWS_PER_READ = 50_000
+NOTES_PER_READ = 10_000
 LEAST_BATCH, MOST_BATCH = 500, 5000
-BATCHES_A_SECOND = 4
+BATCHES_PER_SECOND = 4
 QUIET_MS = range(400, 780)
-"""Into each second: after the burst of the whole second and the planner's scan, and before the next one's mark."""
+"""The milliseconds of each second in which retention may write.
+
+That is after the runs due on the second and the planner's scan, and before the mark is raised for the next second.
+"""
 
 _NOTHING_KEPT: Rules = (Rule(1, None),) * len(FireOutcome)
 _RETENTION = Caller(name="retention", is_admin=True)
 
 
 class Sweep(msgspec.Struct):
-    """It is stored, so that a restart neither repeats a sweep nor keeps one from ending."""
+    """How far the sweep has come. It is stored, so that after a restart the sweep goes on where it was."""
 
     began_at: int = 0
     after_job: int | None = None
@@ -72,7 +76,7 @@ class Retention:
         self.db = self.context.db
         self.removed_runs = 0
         self._seen: tuple[int, int] | None = None
-        """The last run that was counted, and when."""
+        """The id of the last run that was counted, and when."""
         self._new_runs: Counter[int] = Counter()
         self._visit_at: dict[int, int] = {}
         self._workflows: dict[int, list[int]] | None = None
@@ -97,14 +101,14 @@ class Retention:
         self._workflows = None
         await self._count_new_runs()
         now = self.context.now()
-        for job_ids in chunks(sorted(job_id for job_id, at in self._visit_at.items() if at <= now), JOBS_A_VISIT):
+        for job_ids in chunks(sorted(job_id for job_id, at in self._visit_at.items() if at <= now), JOBS_PER_VISIT):
             for job_id in job_ids:
                 del self._visit_at[job_id], self._new_runs[job_id]
             await self._trim(job_ids)
         await self._sweep(msgspec.json.decode(settings.get(SWEEP, "{}"), type=Sweep))
 
     async def _count_new_runs(self) -> None:
-        """A run that another node numbers lower and commits later is not counted, which only delays a visit."""
+        """Count each job's new runs and plan visits. A run that commits out of id order is missed, delaying a visit."""
         now, total = self.context.now(), 0
         async with self.db.read() as tx:
             until = await retention.last_run_id(tx)
@@ -113,7 +117,7 @@ class Retention:
         while after < until:
             began = perf_counter()
             async with self.db.read() as tx:
-                rows, after = await retention.new_runs(tx, after, until, ROWS_A_READ)
+                rows, after = await retention.new_runs(tx, after, until, ROWS_PER_READ)
             for job_id, count, has_own_keep in rows:
                 total += count
                 self._new_runs[job_id] += count
@@ -122,8 +126,8 @@ class Retention:
                 elif self._new_runs[job_id] >= RUNS_WORTH_A_VISIT:
                     self._visit_at[job_id] = now
             await rest_since(began)
-        # Each batch waits behind a commit of the engine's, and those grow with the rate, so the batches must too.
-        self._batch = min(max(total * 1000 // max(now - since, 1) // BATCHES_A_SECOND, LEAST_BATCH), MOST_BATCH)
+        # Each batch waits for one of the engine's commits, which take longer under load. Larger batches keep up.
+        self._batch = min(max(total * 1000 // max(now - since, 1) // BATCHES_PER_SECOND, LEAST_BATCH), MOST_BATCH)
 
     @asynccontextmanager
     async def _write(self) -> AsyncIterator[Tx]:
@@ -151,22 +155,22 @@ class Retention:
             more = more and self.removed_runs > before
 
     async def _expired(self, tx: Tx, job_ids: Collection[int]) -> tuple[Rows, bool]:
-        """The runs that are past their jobs' rules, and whether there may be more."""
+        """The runs that their jobs' `keep` rules no longer cover, and whether there may be more."""
         alike = defaultdict(list)
         for job_id, spec, tombstone, has_app in await retention.terms(tx, job_ids):
             rules = rules_of(spec and load_spec(spec).keep) if has_app else _NOTHING_KEPT
-            if tombstone:  # no new fire will ever push its last ones out
+            if tombstone:  # a deleted job makes no new fires, so a count alone would keep its last ones for ever
                 rules = tuple(
                     rule._replace(age_ms=rule.age_ms or usual.age_ms)
                     for rule, usual in zip(rules, rules_of(None), strict=True)
                 )
             alike[rules, bool(tombstone)].append(job_id)
         parts = [
-            await retention.expired(tx, part, rules, deleted=deleted, now=self.context.now(), limit=FIRES_A_READ)
+            await retention.expired(tx, part, rules, deleted=deleted, now=self.context.now(), limit=FIRES_PER_READ)
             for (rules, deleted), ids in alike.items()
             for part in chunks(ids)
         ]
-        return [row for part in parts for row in part], any(len(part) >= FIRES_A_READ for part in parts)
+        return [row for part in parts for row in part], any(len(part) >= FIRES_PER_READ for part in parts)
 
     async def _load_workflows(self) -> dict[int, list[int]]:
         """For each job that has a parent or a child, all the jobs that it is linked with."""
@@ -186,17 +190,17 @@ class Retention:
             sweep = Sweep(now, 0)
             self._new_runs.clear()
         try:
-            for _ in range(SWEEP_STEPS_A_PASS):
+            for _ in range(SWEEP_STEPS_PER_PASS):
                 began, before = perf_counter(), self.removed_runs
                 async with self.db.read() as tx:
-                    job_ids = await retention.jobs_with_runs(tx, sweep.after_job or 0, runs=ROWS_A_READ, jobs=500)
+                    job_ids = await retention.jobs_with_runs(tx, sweep.after_job or 0, runs=ROWS_PER_READ, jobs=500)
                 sweep.after_job = max(job_ids, default=None)  # first, so that one bad job cannot hold up the rest
                 if not job_ids:
                     await self._forget_trigger_keys()
                     await self._sweep_jobs()
                     break
                 await self._trim(job_ids)
-                if self.removed_runs == before:  # removing has a pace of its own
+                if self.removed_runs == before:  # otherwise `_write` has paused already
                     await rest_since(began)
                 if self.context.engine.planner.is_behind:
                     break
@@ -221,7 +225,7 @@ class Retention:
         ages = {"deleted_before": now - DAY_MS, "retired_before": now - RETIRED_MS}
         while True:
             async with self.db.read() as tx:
-                if (last := await retention.job_stretch(tx, after, ROWS_A_READ)) is None:
+                if (last := await retention.job_stretch(tx, after, ROWS_PER_READ)) is None:
                     return
                 spent = await retention.spent_jobs(tx, retention.jobs_between(after, last), **ages)
                 finished = await retention.finished_jobs(
@@ -232,12 +236,12 @@ class Retention:
                 async with self._write() as tx:
                     await cluster.take(tx, cluster.DEFINITIONS, 1)  # a rollback may be restoring one of them
                     await retention.remove_jobs(tx, await retention.spent_jobs(tx, retention.jobs_among(ids), **ages))
-            for ids in chunks(finished, JOBS_A_VISIT):
+            for ids in chunks(finished, JOBS_PER_VISIT):
                 await self._delete_one_offs(ids)
             after = last
 
     async def _delete_one_offs(self, candidates: list[int]) -> None:
-        """As a user would, so the audit trail has each one's definition."""
+        """Delete one-off jobs that ran long ago. It is an ordinary edit, so the audit trail keeps their definitions."""
 
         async def compare(tx: Tx, edit: Edit) -> None:
             ids = await retention.finished_jobs(tx, retention.jobs_among(candidates), edited_before=edit.now - DAY_MS)
@@ -265,7 +269,10 @@ def _is_cancelled() -> bool:
 
 
 def _only_due_time(job: JobRow, title: str, zone: str) -> int | None:
-    """Of a job with `at`, or of a program's with a cron expression for one instant, which is how XXL-JOB's say it."""
+    """The due time of a one-off job, or None.
+
+    A one-off has `at`, or was made through the API with a cron expression for one instant, as XXL-JOB's clients do.
+    """
     spec = load_spec(job.spec)
     schedule = timing_of(spec, title, zone, job.calendar_spec).schedule
     if schedule is None or not (spec.at or (spec.cron and job.source == Source.API)):
@@ -275,13 +282,16 @@ def _only_due_time(job: JobRow, title: str, zone: str) -> int | None:
 
 
 async def _pending_notes(tx: Tx) -> list[inbox.Note] | None:
-    """None when there are too many to read, and so nothing can be ruled out."""
-    filed = await inbox.read(tx, await inbox.apps_with_notes(tx), ignore=[], limit=NOTES_A_READ)
-    return [each.note for each in filed] if len(filed) < NOTES_A_READ else None
+    """The notes in all inboxes.
+
+    None when there are too many to read; the caller must then assume that any may exist.
+    """
+    filed = await inbox.read(tx, await inbox.apps_with_notes(tx), ignore=[], limit=NOTES_PER_READ)
+    return [each.note for each in filed] if len(filed) < NOTES_PER_READ else None
 
 
 async def _jobs_in_notes(tx: Tx) -> set[int] | None:
-    """A leader must be able to read every job that a note names."""
+    """The jobs that pending notes name. They must not be removed, since a leader will read them. None if unknown."""
     if (notes := await _pending_notes(tx)) is None:
         return None
     return {
@@ -290,15 +300,16 @@ async def _jobs_in_notes(tx: Tx) -> set[int] | None:
 
 
 async def _whole_workflows(tx: Tx, expired: Rows, flows: dict[int, list[int]]) -> list[int]:
-    """The ids of those that may go. A workflow's fire goes whole, when no step keeps it and none is still to come.
+    """The ids of the expired runs that may be deleted.
 
-    So a join always finds its parents, and so does a workflow that is resumed.
+    A workflow's runs for one due time are deleted together, once all have expired and no step is still to come. So a
+    join always finds its parents' runs, and so does a workflow that is resumed.
     """
     ids = [row[0] for row in expired if row[1] not in flows]
     linked = {run_id: (flows[job_id][0], due_at) for run_id, job_id, due_at in expired if job_id in flows}
     if not linked:
         return ids
-    # In this order, since a step that is to come is first a due time, then a run or a note, and then a run.
+    # Read due times, then notes, then runs. A coming step moves through them in that order, so none is missed.
     unplanned: dict[int, int] = defaultdict(lambda: NEVER)
     for job_id, next_due in (await ledger.next_due_times(tx, flows)).items():
         unplanned[flows[job_id][0]] = min(unplanned[flows[job_id][0]], next_due)

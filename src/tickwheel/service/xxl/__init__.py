@@ -1,1 +1,1 @@
-"""What faces XXL-JOB: its executors, its management calls, and moving in from it."""
+"""Compatibility with XXL-JOB: its executors, its management calls, and importing from it."""

@@ -1,4 +1,4 @@
-"""What an XXL token opens: registering, and delivering results."""
+"""What an XXL executor may do with its token: register, and deliver results."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -24,7 +24,7 @@ REFUSALS_A_PERIOD = 20
 _AWAITED = OPEN | {State.LOST}
 
 Result = tuple[int, int, str | None]
-"""Run, XXL's result code and message."""
+"""The run's id, XXL's result code, and the message."""
 
 
 def _why_refused(app: AppRow | None, token: str) -> str:
@@ -55,7 +55,7 @@ class XxlExecutors:
         if app is None:
             if present:
                 await self._note_refusal(app_name, address, token)
-            raise Unauthorized(WRONG_TOKEN)  # whatever the reason, so that nobody can look for apps this way
+            raise Unauthorized(WRONG_TOKEN)  # the same for every cause, so nobody can probe for app names
         try:
             note = Registration(check_address(address), present, sends_app_name)
         except Invalid as error:
@@ -67,7 +67,7 @@ class XxlExecutors:
         self._noted.discard((app_name, address))
 
     async def _note_refusal(self, app_name: str, address: str, token: str, reason: str | None = None) -> None:
-        """Anybody can cause one, so only so many are written in a period, and each sender's only once."""
+        """Record a refused registration. Anybody can cause one, so writes are limited for each period and sender."""
         period = self.engine.clock.elapsed() // REFUSAL_PERIOD_MS
         if period != self._period:
             self._period, self._noted = period, set()
@@ -76,7 +76,7 @@ class XxlExecutors:
             return
         self._noted.add(sender)
         now = self.context.now()
-        with suppress(Unavailable):  # the executor tries again, and is owed the same answer either way
+        with suppress(Unavailable):  # the executor gets the same refusal whether or not this is stored
             async with self.context.db.write() as tx:
                 if reason is None:
                     app = next((app for app in await read_apps(tx) if app.name == app_name), None)
@@ -91,7 +91,7 @@ class XxlExecutors:
         return [Refusal(app=app, address=address, reason=why, seen_at=from_ms(at)) for app, address, why, at in rows]
 
     async def deliver(self, token: str, results: list[Result]) -> None:
-        """Returns once the results are stored. Those of runs that the token has no claim to are ignored."""
+        """Returns once the results are stored. Results for apps that do not accept the token are ignored."""
         allowed = await self.access.xxl_apps(token)
         if not allowed:
             raise Unauthorized(WRONG_TOKEN)
@@ -122,7 +122,7 @@ class XxlExecutors:
         if not allowed.issuperset(app_of.values()):  # an app may have got the token a moment ago
             apps = await self.access.xxl_apps(token, fresh=True)
             allowed = {app.id for app in apps}
-            # Any token opens an app that needs none. A wrong one must still be told so: its executor keeps the results.
+            # An app that needs no token accepts a wrong one too. Refuse it, so that the executor keeps its results.
             if not allowed.issuperset(app_of.values()) and all(app.xxl_token != token for app in apps):
                 raise Unauthorized(WRONG_TOKEN)
         by_app: dict[int, list[Result]] = defaultdict(list)

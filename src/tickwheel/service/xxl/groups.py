@@ -34,7 +34,7 @@ def group_filter(caller: Caller, group: int) -> list[int] | None:
 async def save_group(
     edits: Edits, caller: Caller, group: int | None, name: str, title: str, addresses: list[str]
 ) -> None:
-    """Without `group` it is a new one. Several services may start together, so one that exists stays as it is."""
+    """Update a group, or without `group` add one. Adding one that exists does nothing: services may start together."""
     caller.need_admin("change apps")
 
     async def compare(tx: Tx, edit: Edit) -> None:

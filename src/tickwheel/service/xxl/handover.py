@@ -1,4 +1,4 @@
-"""What the old admin must be told when an imported app comes to us, or goes back."""
+"""What to change in the old XXL-JOB admin when an imported app moves to Tickwheel, or moves back."""
 
 from tickwheel.errors import NotFound
 from tickwheel.model.imports import Handover, Moved

@@ -1,4 +1,4 @@
-"""An old admin's users. An import never touches a user that it did not make, and never promotes one."""
+"""Importing an XXL-JOB admin's users. It never changes a user that no import made, and never promotes one."""
 
 import hashlib
 import re
@@ -32,7 +32,7 @@ def _password_fault(user: OldUser) -> str | None:
 
 
 def _has_own_password(user: UserRow | None) -> bool:
-    """One that was set or used here."""
+    """Whether the password was set or used in Tickwheel, so that an import must not replace it."""
     return user is not None and str(user.password_hash).startswith("$")
 
 
@@ -52,7 +52,7 @@ class ImportedUsers:
         self._to_hash = [user for user in coming if not _has_own_password(stored.get(user.username))]
 
     def hash_passwords(self) -> None:
-        """Slow on purpose, so it is done before anything is locked."""
+        """Hashing is slow by design, so call this before anything is locked."""
         for user in self._to_hash:
             self._hashes[user.username] = wrap_digest(_ALGORITHMS[len(user.password)], user.password)
 

@@ -38,7 +38,7 @@ _APP = TypeAdapter(AppEntry)
 
 
 def _leave_room(counter: imports.Counter, last: int) -> imports.Counter:
-    """Executors read ids as 32 bits, so the old admin gets half of what remains at most."""
+    """Move the counter well past the old admin's `last` id. XXL ids have 32 bits, so skip at most half of the rest."""
     gap = GAPS[counter.name] if last >= INT32 else min(GAPS[counter.name], (INT32 - last) // 2)
     if counter.value < last + gap // 2:
         counter.jump_to(last + gap)
@@ -67,7 +67,7 @@ class Imports:
         return results[-1]
 
     async def history(self, caller: Caller, given: OldRuns) -> int:
-        """Returns how many were stored: those of the jobs that came over."""
+        """Store the old admin's runs, for the jobs that were imported. Returns how many were stored."""
         caller.need_admin("import")
         async with self.db.write(60) as tx:
             jobs: dict[int, ImportedRow] = {}
@@ -227,7 +227,7 @@ class _Import:
         if body.every and body.start_at and (stored := self.stored.get(job)):
             earlier = load_spec(stored.spec).start_at
             if earlier and earlier < body.start_at and not (body.start_at - earlier) % body.every:
-                changes["start_at"] = earlier  # the same phase, so no change
+                changes["start_at"] = earlier  # the due times are the same, so keep the stored value
         return xxl_jobs.amended(body, paused=body.paused, **changes) if changes else body
 
     def _define_job(self, job: PlannedJob, app: AppRow) -> None:
@@ -254,7 +254,7 @@ class _Import:
 
     def _with_revisions(self, job: PlannedJob, body: JobBody, old: JobRow | None, row: JobRow) -> JobRow:
         """The script's earlier sources become the job's earlier versions, and their remarks go to the audit trail."""
-        # The admin stamps a save's revision a moment after the job, so that of the stored source may seem newer.
+        # XXL-JOB dates a revision just after the job itself, so the source that we have already may look new.
         stored = load_spec(old.spec).script if old else None
         revisions = [each for each in job.old.revisions if old is None or each.add_time > old.script_updated_at]
         if revisions and stored and revisions[0].glue_source == stored.source:

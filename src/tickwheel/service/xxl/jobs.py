@@ -32,7 +32,7 @@ from tickwheel.store.xxl import lists
 FIRST_FIRE_DELAY_MS = 5000
 """XXL-JOB counts a fixed rate from this long after the job's start."""
 
-JOBS_A_READ = 5000
+JOBS_PER_READ = 5000
 
 _TRIGGER = TypeAdapter(Trigger)
 
@@ -55,7 +55,7 @@ async def _find(tx: Tx, caller: Caller, job_id: int) -> tuple[AppRow, JobRow]:
 
 
 def _rate_from_now(spec: JobSpec, now: int) -> JobBody:
-    """A fixed rate's first fire is one whole period away, which callers rely on for a delay."""
+    """Start a fixed rate one whole period from now, as XXL-JOB does. Its clients rely on that to delay a job."""
     assert spec.every is not None
     return xxl_jobs.amended(spec, start_at=from_ms((now + FIRST_FIRE_DELAY_MS) // 1000 * 1000) + spec.every)
 
@@ -88,7 +88,7 @@ class XxlJobs:
             ids: list[int] = []
             below = MAX_ID
             while len(ids) < enough:
-                size = JOBS_A_READ if is_filtered else min(enough, JOBS_A_READ)
+                size = JOBS_PER_READ if is_filtered else min(enough, JOBS_PER_READ)
                 found = await lists.jobs(tx, app_ids, started, list(wanted.values()), now, below=below, limit=size)
                 ids += [row[0] async for row in paced(found) if not wanted or matches(row[1])]
                 if len(found) < size:
@@ -123,7 +123,7 @@ class XxlJobs:
             raise Invalid("the job's schedule has no time left, so it would never fire")
 
     async def add(self, caller: Caller, group: int, job: XxlJob, children: Collection[int], *, started: bool) -> int:
-        """Returns its id, which is also the end of its name: many may share one description."""
+        """Returns the new job's id. Its name ends with the id, because many jobs may share one description."""
         caller.need_person("use XXL-JOB's calls")
 
         async def compare(tx: Tx, edit: Edit) -> None:
@@ -153,7 +153,7 @@ class XxlJobs:
         await self.edits.make(caller, compare)
 
     async def update(self, caller: Caller, job_id: int, group: int, job: XxlJob, children: Collection[int]) -> None:
-        """Its script stays, and so does whether it is started."""
+        """Update a job. This changes neither its script nor whether it is started."""
 
         async def change(tx: Tx, edit: Edit, app: AppRow, old: JobRow) -> None:
             if group not in (0, app.id):
@@ -163,7 +163,7 @@ class XxlJobs:
             body = xxl_jobs.updated(spec, replace(job, glue_type=was.glue_type, glue_source=was.glue_source))
             if body.every and body.every != spec.every:
                 body = _rate_from_now(body, edit.now)
-            if body.is_timed and not spec.is_timed:  # it counted as stopped, and a new schedule does not start it
+            if body.is_timed and not spec.is_timed:  # in XXL-JOB it was stopped, and a new schedule does not start it
                 body = xxl_jobs.amended(body, paused=True)
             edit.define_job(app, old.name, old, body, Source.API)
             await _set_children(tx, edit, app, old, set(children))
@@ -186,7 +186,7 @@ class XxlJobs:
             spec = load_spec(old.spec)
             if started:
                 self._ready_to_start(spec, app, old)
-            ours = old.source in (Source.FILE, Source.CODE)  # whose phase is their file's to say
+            ours = old.source in (Source.FILE, Source.CODE)  # their file or code sets `start_at`
             if started and old.paused_at is not None and spec.every and not ours and caller.may(Right.DEFINE, app.id):
                 body = xxl_jobs.amended(_rate_from_now(spec, edit.now), paused=False)
                 edit.define_job(app, old.name, old, body, Source.API)
@@ -207,7 +207,7 @@ class XxlJobs:
         except NotFound:
             async with self.context.db.read() as tx:
                 if any(not job.tombstone for job in await jobs_by_id(tx, [job_id])):
-                    raise  # it is there, but not the caller's
+                    raise  # the job exists, in an app that the caller may not see
 
     async def trigger(self, caller: Caller, job_id: int, params: str, addresses: list[str]) -> None:
         """Of several addresses the first is taken. Only the app's own executors are ever called."""
@@ -225,7 +225,7 @@ class XxlJobs:
 async def _set_children(
     tx: Tx, edit: Edit, app: AppRow, parent: JobRow, wanted: set[int], *, leaving: bool = False
 ) -> None:
-    """Children that the caller cannot see stay as they are."""
+    """Edit the children's `depends_on` until `parent` has the `wanted` ones. Those that the caller cannot see stay."""
     if parent.id in wanted:
         raise Invalid("childJobId: a job cannot be its own child")
     stored = (await children_of(tx, [parent.id])).get(parent.id, ())

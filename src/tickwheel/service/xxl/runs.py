@@ -18,9 +18,9 @@ from tickwheel.store.runs.ledger import RunRow
 from tickwheel.store.xxl import lists
 from tickwheel.store.xxl.lists import RunFilter
 
-RUNS_A_DELETE = 1000
+RUNS_PER_DELETE = 1000
 SETTLING = timedelta(minutes=1)
-"""A run that has only just come due may still be needed by its children, or to tell that its due time has fired."""
+"""Runs younger than this are never cleared: children may still read them, and they prove that a due time has fired."""
 
 
 class XxlRuns:
@@ -39,7 +39,7 @@ class XxlRuns:
         offset: int,
         limit: int,
     ) -> tuple[list[tuple[RunRow, JobSpec]], int]:
-        """Those that are due by now, each with its job's present definition."""
+        """A page of the runs that are due by now, each with its job's present definition, and their total."""
         caller.need_person("use XXL-JOB's calls")
         since, until = between or (0, MAX_ID)
         until, app_ids = min(until, self.context.now()), group_filter(caller, group)
@@ -69,5 +69,5 @@ class XxlRuns:
         highest = ids[0] if ids else 0
         while highest:
             async with self.db.write() as tx:
-                ids = await lists.delete_ended_runs(tx, which, highest=highest, limit=RUNS_A_DELETE)
+                ids = await lists.delete_ended_runs(tx, which, highest=highest, limit=RUNS_PER_DELETE)
             highest = ids[-1] - 1 if ids else 0

@@ -1,4 +1,4 @@
-"""Channels, and the outbox of what they are yet to be told."""
+"""Alert channels, and the outbox of messages (`Letter`s) that wait to be sent to them."""
 
 from dataclasses import astuple, dataclass, field, fields
 from typing import NamedTuple
@@ -44,7 +44,7 @@ async def by_name(tx: Tx) -> dict[str, ChannelRow]:
 
 
 async def save(tx: Tx, channel: ChannelRow) -> None:
-    """What waits for the channel is tried again at once, since the change may have mended it."""
+    """Also makes the channel's waiting messages due at once, since the change may have fixed it."""
     await tx.insert(
         tables.channels, tuple(each.name for each in fields(ChannelRow)), [astuple(channel)], overwrite=True
     )
@@ -79,12 +79,12 @@ _READY = (
 
 
 async def ready(tx: Tx, now: int) -> list[Destination]:
-    """A letter that is being sent, or waits to be tried again, keeps the later ones behind it."""
+    """The destinations with messages to send now. One that is being sent or retried holds back the later ones."""
     return [Destination(*row) for row in await tx.conn.execute(_READY, {"now": now})]
 
 
 async def first_letters(tx: Tx, destination: Destination, now: int, limit: int) -> list[Letter]:
-    """Empty when another node has claimed them."""
+    """The destination's oldest messages. Empty when another node has claimed them."""
     query = select(*(_letter[name] for name in Letter._fields), _letter.next_try_at).order_by(_letter.id).limit(limit)
     rows = await tx.many(
         query.where(_letter.channel == destination.channel, _letter.recipient == destination.recipient)

@@ -1,4 +1,4 @@
-"""Incidents, and the reads that find what they are about."""
+"""Incidents and silences, and the queries that find what to open or close an incident for."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
@@ -25,7 +25,7 @@ _job = tables.jobs.c
 _run = tables.runs.c
 _watch = tables.watches.c
 
-# Asked all the time, and mostly in vain. Building the full queries would be most of what idle alerts cost.
+# Cheap checks that run first and usually find nothing. Building the full queries would cost an idle node far more.
 _ANY_FAILURE = select(tables.failures.c.id).limit(1)
 _ANY_OPEN = select(_incident.id).where(_incident.closed_at == 0).limit(1)
 _ANY_WATCH = select(_watch.job_id).limit(1)
@@ -52,11 +52,11 @@ class Incident:
     fire_key: int = 0
     message: str | None = None
     tentative: bool = False
-    """Neither shown nor announced yet: it may turn out to be a restart, or part of its app's incident."""
+    """Not shown or announced yet: the cause may be an executor's restart, or belong to an incident of the whole app."""
     flapping: bool = False
     notify_at: int | None = None
     audience: str = "[]"
-    """The destinations of the jobs whose failures it stands for."""
+    """As JSON, where its alerts go. An app's incident adds the destinations of each job that it covers."""
     told: str = "[]"
 
     def __post_init__(self) -> None:
@@ -121,7 +121,7 @@ async def failures(tx: Tx, limit: int) -> list[Failure]:
         return []
     oldest = select(tables.failures).order_by(tables.failures.c.id).limit(limit).subquery()
     start = func.char_length(_run.message) - MESSAGE_CHARS + 1
-    tail = case((start > 1, func.substr(_run.message, start)), else_=_run.message)  # a traceback's point is its end
+    tail = case((start > 1, func.substr(_run.message, start)), else_=_run.message)  # a traceback ends with the error
     query = (
         select(oldest, func.coalesce(_run.due_at, oldest.c.failed_at), func.coalesce(_run.fire_key, 0), tail)
         .add_columns(_job.tombstone, _job.paused_at, _job.calendar)
@@ -132,7 +132,7 @@ async def failures(tx: Tx, limit: int) -> list[Failure]:
 
 
 async def take_failures(tx: Tx, ids: list[int]) -> set[int]:
-    """Returns those that no other node has taken."""
+    """Delete these failures. Returns the ids that were still there, which no other node has handled."""
     listed = tables.failures.c.id.in_(ids)
     there = {row[0] for row in await tx.many(select(tables.failures.c.id).where(listed))}
     await tx.execute(delete(tables.failures).where(listed))
@@ -148,7 +148,7 @@ async def by_id(tx: Tx, ids: Iterable[int]) -> list[Incident]:
 
 
 async def open_of(tx: Tx, job_ids: Iterable[int]) -> list[Incident]:
-    """The job 0 stands for the apps' and calendars' own."""
+    """The open incidents of these jobs. The job id 0 selects those about a whole app or a calendar."""
     if not (job_ids := list(job_ids)) or await tx.first(_ANY_OPEN) is None:
         return []
     is_open = _incident.closed_at + 0 == 0  # an expression, so that the job's index is chosen
@@ -156,7 +156,7 @@ async def open_of(tx: Tx, job_ids: Iterable[int]) -> list[Incident]:
 
 
 async def open_about(tx: Tx, topic: str) -> dict[int, int]:
-    """By job, the id of its incident."""
+    """The open incidents on this topic, as a map from job id to incident id."""
     query = select(_incident.job_id, _incident.id).where(_incident.closed_at == 0, _incident.topic == topic)
     return {row[0]: row[1] for row in await tx.many(query)}
 
@@ -263,12 +263,12 @@ async def calendars_in_use(tx: Tx) -> list[str]:
 
 
 async def apps_in_use(tx: Tx, app_ids: Iterable[int]) -> set[int]:
-    """Those that have a job that is not paused."""
+    """Those of the apps that have a job that is not paused."""
     wanted = set(app_ids)
     return wanted and wanted.intersection(row[0] for row in await tx.many(_APPS_IN_USE))
 
 
-# Watches
+# Watches: a row for each job that has the alert rule `no_success_for` or `running_longer_than`
 
 
 def _limits(job: JobRow | None) -> tuple[int | None, int | None]:
@@ -284,7 +284,7 @@ def watch_differs(old: JobRow | None, new: JobRow) -> bool:
 
 
 def watch_of(job: JobRow, now: int) -> Watch:
-    """Time counts anew after a pause or a new limit."""
+    """The job's watch, counting from now. It is made again after a pause or a change of the rules."""
     quiet_ms, running_ms = _limits(job)
     return Watch(job.id, now, quiet_ms and now, running_ms)
 
@@ -299,7 +299,7 @@ async def remove_watches(tx: Tx, job_ids: Iterable[int]) -> None:
 
 
 async def watches_to_check(tx: Tx, now: int, limit: int) -> dict[int, int]:
-    """For each job, since when it has not succeeded."""
+    """For each job whose check is due, the time since which it has had no success."""
     if await tx.first(_ANY_WATCH) is None:
         return {}
     query = select(_watch.job_id, _watch.since, _success(_watch.job_id)).where(_watch.check_at <= now).limit(limit)

@@ -1,4 +1,4 @@
-"""How many jobs there are, kept up with every edit. Deleted ones do not count."""
+"""Counts of jobs by app, handler and calendar, updated with every edit. Deleted jobs do not count."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -67,7 +67,7 @@ async def by_calendar(tx: Tx, *, unpaused: bool = False) -> dict[str, int]:
 
 
 async def unpaused_by_handler(tx: Tx) -> dict[int, dict[str, int]]:
-    """For each app."""
+    """For each app id, how many jobs that are not paused need each handler."""
     found: dict[int, dict[str, int]] = defaultdict(lambda: defaultdict(int))
     query = select(_row.app_id, _row.handler, _row.unpaused_count).where(_row.unpaused_count > 0)
     for app_id, handler, count in await tx.many(query):

@@ -13,7 +13,7 @@ from tickwheel.store.sql.database import Tx, chunks
 
 _job = tables.jobs.c
 HAS_DUE_TIME = exists().where(tables.due.c.job_id == _job.id, _job.tombstone >= 0)
-"""The second test always holds. Without it MariaDB first copies all due times, which takes seconds for a million."""
+"""The tombstone condition is always true. Without it MariaDB first copies all due times: seconds for a million jobs."""
 FEW_JOBS = 2000
 MOST_NAMESAKES = 10_000
 JOBS_WORTH_A_SORT = 50_000
@@ -54,7 +54,7 @@ def _job_row(row: Any) -> JobRow:
 
 
 async def jobs_by_id(tx: Tx, ids: Iterable[int]) -> list[JobRow]:
-    """Deleted ones too."""
+    """Includes deleted jobs."""
     return [job for part in chunks(ids) for job in await _jobs(tx, _job.id.in_(part))]
 
 
@@ -64,7 +64,7 @@ async def jobs_named(tx: Tx, app_id: int, names: Iterable[str]) -> list[JobRow]:
 
 
 async def job_ids_named(tx: Tx, app_ids: Collection[int] | None, name: str) -> list[int]:
-    """Deleted ones too, whose runs are still history, as far as there is room for them."""
+    """The ids of the jobs with this name, up to a limit. Deleted jobs come last; their runs can still be listed."""
     apps = _job.app_id.in_(select(tables.apps.c.id) if app_ids is None else app_ids)
     query = select(_job.id).where(apps, _job.name == name).order_by(_job.tombstone != 0, (_job.id + 0).desc())
     return [row[0] for row in await tx.many(query.limit(MOST_NAMESAKES))]
@@ -77,7 +77,7 @@ async def live_job_ids(tx: Tx, *, app_id: int | None = None, calendar: str | Non
 
 
 async def jobs_of(tx: Tx, app_id: int, source: str | None = None) -> list[JobRow]:
-    """In parts, so that reading a large app does not hold up the event loop."""
+    """An app's live jobs. They are read in parts, so that a large app does not hold up the event loop."""
     jobs = await jobs_by_id(tx, (job_id for _, job_id in await live_job_ids(tx, app_id=app_id)))
     return [job for job in jobs if not job.tombstone and source in (None, job.source)]
 
@@ -126,7 +126,7 @@ async def job_page(
 
 
 async def in_apps(tx: Tx, app_ids: Collection[int]) -> ColumnElement[bool]:
-    """For a query in the order of ids. Few jobs are found soonest through their apps, many by walking through all."""
+    """A condition for a query in id order: it uses the app index for few jobs, and walks the ids for many."""
     counted = tables.census.c
     count = await tx.scalar(select(func.sum(counted.job_count)).where(counted.app_id.in_(app_ids))) or 0
     return (_job.app_id if len(app_ids) == 1 or count < JOBS_WORTH_A_SORT else _job.app_id + 0).in_(app_ids)
@@ -144,7 +144,7 @@ class JobWrites:
             self.new.append(new[:-1])
             return
         self.changed.append((new.id, *new[4:-1]))
-        if old.tombstone != new.tombstone:  # apart, since a column that is set has its index rewritten
+        if old.tombstone != new.tombstone:  # only if changed: setting it rewrites its index entry
             self.tombstones.append((new.id, new.tombstone))
         if old.version != new.version:
             self.versions.append((old.id, old.version, old.spec, old.updated_at))

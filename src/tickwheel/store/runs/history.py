@@ -1,4 +1,4 @@
-"""Reading runs and logs for users. Each filter has a way through an index, however many runs there are."""
+"""Reading runs and logs for users. Every filter is served by an index, however many runs there are."""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from tickwheel.store.sql.database import Tx, chunks
 
 _run = tables.runs.c
 
-STRETCHES_A_UNION = 25
+STRETCHES_PER_UNION = 25
 FEW_RUNS = 3000
 MANY_RUNS = 50_000
 
@@ -20,10 +20,10 @@ Conditions = Sequence[ColumnElement[bool]]
 
 
 class Stretch(NamedTuple):
-    """Runs that lie together, and in order, in an index."""
+    """A range of one index, in which runs are already in order."""
 
     top: int
-    """None of them is higher."""
+    """The highest value in the range of the column that is sorted by."""
     conditions: Conditions
 
 
@@ -93,10 +93,13 @@ def _highest(column: ColumnElement[int], conditions: Conditions, limit: int) -> 
 
 
 async def _merged(tx: Tx, column: ColumnElement[int], stretches: list[Stretch], limit: int) -> list[int]:
-    """The column's highest values. Asked for all the stretches at once, a database would sort every run in them."""
-    found: dict[int, int] = {}  # by run, since one may move to another stretch meanwhile
+    """The column's `limit` highest values, merged from each stretch's own.
+
+    One plain query would sort all their runs.
+    """
+    found: dict[int, int] = {}  # by run id, since a run may move to another stretch meanwhile
     values: list[int] = []
-    for some in chunks(sorted(stretches, key=lambda each: each.top, reverse=True), STRETCHES_A_UNION):
+    for some in chunks(sorted(stretches, key=lambda each: each.top, reverse=True), STRETCHES_PER_UNION):
         is_full = len(values) == limit > 0
         if is_full and some[0].top < values[-1]:
             break
@@ -115,7 +118,7 @@ async def count(tx: Tx, conditions: Conditions, most: int) -> int:
 
 
 async def is_shorter(tx: Tx, one: Conditions, other: Conditions) -> bool:
-    """Of two ways through an index. Counting in an index costs far less than a look at each run."""
+    """Whether `one` matches fewer runs than `other`. Counting in an index is far cheaper than reading the runs."""
     for most in (FEW_RUNS, MANY_RUNS):
         first = await count(tx, one, most)
         if (second := await count(tx, other, min(first + 1, most))) < most or first < most:
@@ -128,7 +131,7 @@ async def runs_of_jobs(
 ) -> list[NamedRun]:
     """Latest due time first. `before` is the due time and id of the previous page's last run."""
     job = tables.jobs.c
-    # An expression, so that the job's index is chosen.
+    # `concat` keeps the database from using the index on state, so that it uses the job's.
     wanted: list[ColumnElement[bool]] = [_run.state.concat("").in_(states)] if states else []
     if before is not None:
         due_at, run_id = before
@@ -146,7 +149,7 @@ async def runs_of_jobs(
         return []
     query = query.where(_run.job_id.in_(job_ids))
     found = await _in_order(tx, query.where(_run.due_at >= dues[-1]))
-    # Runs may have left the states meanwhile, and a short page would pass for the last one.
+    # Runs may have changed state meanwhile. Ask again, or the caller would take a short page for the last one.
     return await _in_order(tx, query) if len(found) < len(dues) == limit else found
 
 
@@ -170,7 +173,7 @@ async def run_ids(
     earlier = [] if before is None else [_run.id < before]
     is_due = [] if due_by is None else [_run.due_at <= due_by]
     apps = select(app.id).where(*([] if app_ids is None else [app.id.in_(app_ids)]))
-    # What is common is found soonest by walking back through all runs.
+    # Try the latest runs first: if the filter matches many, that fills the page at once.
     recent = _highest(_run.id, [*earlier, *is_due], FEW_RUNS).add_columns(_run.app_id, _run.state).subquery().c
     matching = [recent.app_id.in_(apps), *([recent.state.in_(states)] if states else [])]
     ids = [row[0] for row in await tx.all(_highest(recent.id, matching, limit))]

@@ -1,4 +1,4 @@
-"""Summaries for people who look at many jobs at once."""
+"""Queries behind the console's summaries of many jobs."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -16,7 +16,7 @@ _job = tables.jobs.c
 _due = tables.due.c
 
 RECENT_RUNS = 12
-_JOBS_A_QUERY = 10
+_JOBS_PER_QUERY = 10
 
 
 class RecentRun(NamedTuple):
@@ -34,7 +34,7 @@ def _recent_query() -> Executable:
         .order_by(_run.due_at.desc(), _run.fire_key.desc(), _run.shard_index.desc(), _run.attempt.desc())
         .limit(literal_column(str(RECENT_RUNS)))
         .subquery()
-        for n in range(_JOBS_A_QUERY)
+        for n in range(_JOBS_PER_QUERY)
     )
     return union_all(*(select(part) for part in parts))
 
@@ -42,8 +42,8 @@ def _recent_query() -> Executable:
 async def recent_runs(tx: Tx, job_ids: Collection[int], now: int) -> dict[int, list[RecentRun]]:
     """Each job's latest runs, earliest first."""
     found = defaultdict(list)
-    for ids in chunks(job_ids, _JOBS_A_QUERY):
-        padded = {f"job{n}": job_id for n, job_id in enumerate(ids + [0] * (_JOBS_A_QUERY - len(ids)))}
+    for ids in chunks(job_ids, _JOBS_PER_QUERY):
+        padded = {f"job{n}": job_id for n, job_id in enumerate(ids + [0] * (_JOBS_PER_QUERY - len(ids)))}
         for job_id, *fields in await tx.conn.execute(_recent_query(), {"now": now, **padded}):
             found[job_id].append(RecentRun(*fields))
     return {job_id: sorted(runs, key=lambda run: (run.due_at, run.id)) for job_id, runs in found.items()}
@@ -61,7 +61,7 @@ async def has_jobs(tx: Tx, app_ids: Collection[int] | None) -> bool:
 
 
 async def jobs_due_before(tx: Tx, end: int, *, after_id: int, limit: int) -> list[tuple[int, int, str, str]]:
-    """The id, app, name and definition of those jobs, and of any whose next time waits for a run to end."""
+    """Id, app id, name and definition of the jobs due before `end`, and of those that wait for a run to end."""
     query = select(_job.id, _job.app_id, _job.name, _job.spec).join_from(
         tables.due, tables.jobs, _job.id == _due.job_id
     )

@@ -1,4 +1,4 @@
-"""What explanations and totals are read from."""
+"""Queries behind "why did this job not run?" and the hourly totals."""
 
 from collections.abc import Collection
 from typing import Any
@@ -15,7 +15,7 @@ _run = tables.runs.c
 _audit = tables.audit.c
 
 NEIGHBOURS = 20_000
-"""How many of a job's runs are searched for the one that was in another's way."""
+"""How many of a job's runs `in_the_way` searches."""
 
 
 async def _first_run(tx: Tx, order: list[Any], *conditions: ColumnElement[bool]) -> RunRow | None:
@@ -35,7 +35,7 @@ async def last_due(tx: Tx, job_id: int, until: int, *, scheduled: bool = False) 
 
 
 async def in_the_way(tx: Tx, run: RunRow, at: int) -> int | None:
-    """The run of another of the job's fires that was open at that instant: one that was going, if there was one."""
+    """The id of a run that blocked this one: of another fire of its job, open at `at`, and started if any was."""
     near = select(_run.id, _run.due_at, _run.fire_key, _run.state, _run.ready_at, _run.started_at, _run.finished_at)
     near = near.where(_run.job_id == run.job_id, _run.due_at <= at).order_by(_run.due_at.desc()).limit(NEIGHBOURS)
     other = near.subquery().c
@@ -51,14 +51,14 @@ async def in_the_way(tx: Tx, run: RunRow, at: int) -> int | None:
 
 
 async def events(tx: Tx, app_id: int, target: str, actions: Collection[str]) -> list[AuditRow]:
-    """Oldest first."""
+    """The audit entries with these actions on this target, oldest first."""
     columns = (_audit[name] for name in AuditRow._fields)
     query = select(*columns).where(_audit.target == target, _audit.app_id + 0 == app_id, _audit.action.in_(actions))
     return [AuditRow(*row) for row in await tx.all(query.order_by(_audit.id))]
 
 
 async def version_at(tx: Tx, job_id: int, at: int) -> str | None:
-    """The last replaced definition that was saved by then, or failing that the first."""
+    """Of the job's earlier versions, the last that was saved by `at`, or else the first."""
     row = tables.job_versions.c
     query = select(row.spec).where(row.job_id == job_id, or_(row.saved_at <= at, row.version == 1))
     spec: str | None = await tx.scalar(query.order_by(row.version.desc()).limit(1))

@@ -14,12 +14,12 @@ from tickwheel.store import cluster, schema, tables
 from tickwheel.store.sql.database import Database, Tx
 
 RESTORED = "restored_from_backup"
-"""A setting in every backup, with the time it was taken, so that a plain copy of the file into place is noticed too."""
+"""A setting that every backup has, with its time. So a restore is noticed even if the file was just copied back."""
 
 HOUR_MS = 3_600_000
 LEAST_RUN_GAP = 1_000_000
 JOB_GAP = 100_000
-ROWS_A_BATCH = 5000
+ROWS_PER_BATCH = 5000
 
 
 def _lock_file(db: Database) -> str:
@@ -28,7 +28,7 @@ def _lock_file(db: Database) -> str:
 
 @contextmanager
 def sole_use(db: Database) -> Iterator[None]:
-    """Keep every other Tickwheel that would fire jobs away from a SQLite file."""
+    """Lock a SQLite file against any other Tickwheel server."""
     lock = filelock.FileLock(_lock_file(db))
     try:
         lock.acquire(timeout=1)
@@ -99,13 +99,13 @@ def restore(db: Database, backup: Path) -> None:
 
 
 def _give_to_folders_owner(path: Path) -> None:
-    """Root restores for a service, whose own user could not open root's files."""
+    """If root restores the database, give the file to the service's user, who could not open it otherwise."""
     if os.geteuid() == 0 and (folder := path.parent.stat()).st_uid:
         os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
 async def skip_lost_ids(tx: Tx, *, always: bool = False) -> bool:
-    """After a restore, move the counters past what the lost part of the history may have used. False if there was none.
+    """After a restore, skip the ids that may have been used since the backup. Returns False if there was no restore.
 
     Executors still know those ids: they name their log files by them, and may yet send results for them.
     """
@@ -138,14 +138,14 @@ async def _check_stopped(tx: Tx, db: Database) -> None:
 
 
 async def copy(source: Database, target: Database) -> dict[str, int]:
-    """Every row with its id, in one transaction. Returns the number of rows in each table."""
+    """Copy every row, with its id, in one transaction. Returns the number of rows in each table."""
     await open_existing(source)
     await schema.prepare(target, migrate=True)
     async with source.read(seconds=86_400) as old, target.migration() as new:
         await _check_stopped(old, source)
         if cluster.CLUSTER_ID in await cluster.settings(new):
             raise Conflict(f"a server has used {target} already; give an empty database")
-        for seeded in (tables.settings, tables.counters):  # by the migrations
+        for seeded in (tables.settings, tables.counters):  # the migrations put rows in these
             await new.execute(delete(seeded))
         counts = {table.name: await _copy_table(old, new, table) for table in tables.metadata.sorted_tables}
         await _check_stopped(old, source)  # one that started meanwhile would have made the copy inconsistent
@@ -154,7 +154,7 @@ async def copy(source: Database, target: Database) -> dict[str, int]:
 
 async def _copy_table(old: Tx, new: Tx, table: Table) -> int:
     count = 0
-    result = await old.conn.stream(select(table).execution_options(yield_per=ROWS_A_BATCH))
+    result = await old.conn.stream(select(table).execution_options(yield_per=ROWS_PER_BATCH))
     async for rows in result.partitions():
         await new.insert(table, tuple(table.c.keys()), rows)
         count += len(rows)

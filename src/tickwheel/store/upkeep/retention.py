@@ -1,6 +1,6 @@
-"""Finding what is no longer kept, and removing it. Every query goes by an index that the engine needs anyway.
+"""Finding expired runs and jobs, and deleting them. Every query uses an index that the engine needs anyway.
 
-The unit is a job's due time with all its shards and attempts, since half a fire would tell a wrong story.
+All the shards and attempts of a job's due time are deleted together, since a part of them would be misleading.
 """
 
 from collections import defaultdict
@@ -52,7 +52,7 @@ async def last_run_id(tx: Tx) -> int:
 
 
 async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, int]:
-    """Among the next ids: each job, its number of runs and whether it has its own `keep`. Then the last id read."""
+    """Counts the next `limit` runs. Returns rows of job id, count and whether it has `keep`, and the last id read."""
     ids = select(_run.id).where(_run.id > after, _run.id <= until).order_by(_run.id)
     last = await tx.scalar(ids.offset(limit - 1).limit(1)) or until
     job_id = (_run.job_id + 0).label("job_id")  # an expression, so that the ids are walked and not the jobs
@@ -62,7 +62,7 @@ async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, in
 
 
 async def jobs_with_runs(tx: Tx, after: int, *, runs: int, jobs: int) -> list[int]:
-    """The next jobs that have any, about so many runs' worth. A job without runs is never looked at."""
+    """The ids of the next jobs that have runs: at most `jobs` of them, found among the next `runs` runs."""
     walked = select(_run.job_id).where(_run.job_id > after).order_by(_run.job_id).limit(runs).subquery()
     return sorted(row[0] for row in await tx.many(select(walked).distinct().order_by(walked.c.job_id).limit(jobs)))
 
@@ -74,7 +74,11 @@ async def terms(tx: Tx, job_ids: Collection[int]) -> Rows:
 
 
 def _in_states(run: Any, states: list[State]) -> ColumnElement[bool]:
-    """An expression, so that the job's index is chosen. Negated, or PostgreSQL expects few and reads all the job's."""
+    """`state IN states`, written so that the database uses the job's index.
+
+    `concat` rules out the index on state. Without the negation PostgreSQL expects few matches and reads all the job's
+    runs.
+    """
     condition: ColumnElement[bool] = run.state.concat("").not_in(sorted(set(State) - set(states)))
     return condition
 
@@ -88,10 +92,10 @@ def _nth_latest(nth: int, states: list[State] | None = None) -> ColumnElement[An
 
 
 def _count_mark(fires: int, states: list[State]) -> ColumnElement[Any]:
-    """The due time of the last fire that the count keeps, or null if it keeps all.
+    """The due time of the oldest fire that a limit of `fires` keeps, or null if it keeps all.
 
-    Finding it takes a look at each later run, which is most of what retention costs. So it is first asked whether
-    the job has such a run that far back at all.
+    Finding it reads every later run, which is most of what retention costs. So a cheaper query first checks whether the
+    job has any run in these states that far back.
     """
     old = tables.runs.alias().c
     is_far_back = (old.job_id == _job.id, old.due_at <= _nth_latest(fires + 1), _in_states(old, states))
@@ -110,7 +114,7 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
     if not deleted:
         marks.append(_nth_latest(LAST_FIRES, sorted(set(State) - OPEN)).label("last_fires"))
         marks.append(func.coalesce(_nth_latest(1, [State.SUCCEEDED]), -1).label("last_success"))
-    # The limit makes each database work the marks out once for a job, instead of once for each run.
+    # The LIMIT makes the database compute these cut-off times once for each job, instead of once for each run.
     mark = select(_job.id, *marks).where(_job.id.in_(job_ids)).limit(2**31).subquery().c
 
     may_be_past, is_past = [], []
@@ -137,9 +141,9 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
 
 
 async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, now: int, limit: int) -> Rows:
-    """Id, job and due time of the runs of the oldest fires that are past the rules, until there are `limit`.
+    """Id, job and due time of expired runs, oldest first and in whole fires, until there are about `limit`.
 
-    What was asked for by hand stays for a day, which is how long a trigger's idempotency key must find its fire.
+    A fire that was asked for by hand stays for a day, because a trigger's idempotency key must find it for that long.
     """
     query = _expired(rules, deleted, limit)
     fires = await tx.many(query.params(job_ids=job_ids, now=now, recent_key=request_key(now - DAY_MS)))
@@ -159,7 +163,7 @@ async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, no
 
 
 async def links(tx: Tx) -> Rows:
-    """Child and parent of every edge."""
+    """The ids of the child and the parent of every workflow edge."""
     edge = tables.edges.c
     is_parent = (_job.app_id == edge.parent_app_id, _job.name == edge.parent_name, _job.tombstone == 0)
     parent = select(_job.id).where(*is_parent).scalar_subquery()  # as a join, SQLite would walk all the jobs
@@ -167,7 +171,7 @@ async def links(tx: Tx) -> Rows:
 
 
 async def runs_due_at(tx: Tx, job_ids: Collection[int], due_times: Collection[int]) -> Rows:
-    """Id, job and due time."""
+    """Id, job and due time of these jobs' runs at these due times."""
     query = select(_run.id, _run.job_id, _run.due_at)
     parts = [(ids, times) for ids in chunks(job_ids) for times in chunks(due_times)]
     return [
@@ -176,7 +180,7 @@ async def runs_due_at(tx: Tx, job_ids: Collection[int], due_times: Collection[in
 
 
 async def remove_runs(tx: Tx, ids: list[int], now: int) -> int:
-    """With their logs. A fire that has been run again since it was found stays."""
+    """Delete runs with their logs, but for those of a fire that has been run again since it was found expired."""
     other = tables.runs.alias().c
     is_recent = func.coalesce(other.finished_at, NEVER) >= now - SETTLE_MS
     fires = select(_run.job_id, _run.due_at).where(tx.dialect.among(_run.id, ids)).distinct().subquery().c
@@ -195,14 +199,14 @@ async def delete_runs(tx: Tx, ids: list[int]) -> int:
 
 
 async def job_stretch(tx: Tx, after: int, limit: int) -> int | None:
-    """The last id of the next so many jobs."""
+    """The highest id among the next `limit` jobs."""
     ids = select(_job.id).where(_job.id > after).order_by(_job.id).limit(limit).subquery()
     last: int | None = await tx.scalar(select(func.max(ids.c.id)))
     return last
 
 
 async def spent_jobs(tx: Tx, which: ColumnElement[bool], *, deleted_before: int, retired_before: int) -> list[int]:
-    """Deleted jobs that nothing is left of but their definitions."""
+    """Jobs that were deleted long enough ago, and that have no runs or due time left."""
     waited = _job.updated_at < case((_job.retired & _has_app, retired_before), else_=deleted_before)
     is_spent = (_job.tombstone != 0, waited, ~HAS_DUE_TIME, ~exists().where(_run.job_id == _job.id))
     return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent))]

@@ -1,4 +1,4 @@
-"""What imports remember: which job became which, and the ids that our counters have left to another scheduler."""
+"""What imports remember: which XXL-JOB job became which of ours, and which ids are left for XXL-JOB to use."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class ImportedRow(NamedTuple):
 
 
 async def jobs_of(tx: Tx, app_id: int, old_ids: Collection[int] | None = None) -> dict[int, ImportedRow]:
-    """By their old ids."""
+    """An app's imported jobs, by their ids in XXL-JOB."""
     query = select(tables.imported).where(_row.app_id == app_id).order_by(_row.old_id)
     rows = await tx.many(query if old_ids is None else query.where(_row.old_id.in_(old_ids)))
     return {row[1]: ImportedRow(*row)._replace(paused=bool(row[-1])) for row in rows}
@@ -57,7 +57,7 @@ class Counter:
     name: str
     value: int
     skipped: list[tuple[int, int]]
-    """Stretches that it jumped over: above the first number, up to the second."""
+    """The ranges of ids that the counter jumped over: above the first number, up to and including the second."""
 
     def never_gave(self, number: int) -> bool:
         return number > self.value or any(low < number <= high for low, high in self.skipped)
@@ -85,7 +85,7 @@ async def save_counter(tx: Tx, changed: Counter) -> None:
 
 
 async def save_runs(tx: Tx, runs: list[RunRow]) -> None:
-    """Each keeps its id if that is free. One that is there already is brought up to date."""
+    """Store imported runs. Each keeps its old id if that is free. One that was imported before is updated."""
     if not runs:
         return
     ids = await counter(tx, cluster.RUN_IDS, lock=True)

@@ -14,10 +14,10 @@ from tickwheel.store.sql.dialects import Rows
 from tickwheel.store.upkeep import retention
 
 MOST_COUNTED = 10_000
-"""Past the page. A total that has to be counted stops there, and grows as the pages are turned."""
+"""Rows are counted only this far past the requested page, so a large total grows as the pages are turned."""
 MOST_JOBS_NAMED = 30_000
 SOME_JOBS = 900
-"""Usually enough to reach the most that is counted."""
+"""The runs of this many jobs are counted first. They usually reach `MOST_COUNTED`, which saves counting the rest."""
 
 _job = tables.jobs.c
 _run = tables.runs.c
@@ -52,7 +52,7 @@ async def last_due_times(tx: Tx, job_ids: Iterable[int], now: int) -> dict[int, 
 class RunFilter:
     app_ids: Collection[int] | None
     job_id: int
-    """0 for any."""
+    """0 for all jobs."""
     until: int
     since: int = 0
     states: Collection[State] = ()
@@ -74,7 +74,7 @@ async def run_ids(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> list[
 
 
 async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tuple[list[int], int]:
-    """The ids, newest first, and how many there are. A job's or a stretch's are in the order of their due times."""
+    """A page of run ids, newest first, and the total. With a job or a time range they are ordered by due time."""
     app, end = tables.apps.c, offset + limit
     apps = select(app.id).where(*([] if which.app_ids is None else [app.id.in_(which.app_ids)]))
     if which.job_id:
@@ -97,11 +97,11 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
     jobs = _Jobs(tx, app_ids, {which.job_id: which.until} if which.job_id else await _last_due(tx, app_ids, is_due))
     has_state: history.Conditions = []
     if which.states and await history.is_shorter(tx, by_state, [jobs.some(), is_due]):
-        # In an expression a column is only tested, and its index is not chosen.
+        # `+ 0` keeps the database from using the index on that column.
         way = [*by_state, *([_run.job_id + 0 == which.job_id] if which.job_id else []), is_due]
         return await page(way, _run.due_at, _run.id), await history.count(tx, way, most)
     if which.states:
-        has_state, most = [_run.state.concat("").in_(which.states)], end + MOST_COUNTED // 10  # each costs far more
+        has_state, most = [_run.state.concat("").in_(which.states)], end + MOST_COUNTED // 10  # slower to count
     total = await history.count(tx, [jobs.some(), is_due, *has_state], most)
     if total < most and len(jobs.last_due) > SOME_JOBS:
         total = await history.count(tx, [jobs.since(which.since), is_due, *has_state], most)
@@ -111,7 +111,7 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
     if which.job_id and total > end:  # to order by the id too, MySQL would read and sort every run of the job
         oldest = select(_run.due_at).where(jobs.some(), is_due, *has_state).order_by(_run.due_at.desc())
         since = await tx.scalar(oldest.offset(end - 1).limit(1)) or since
-    elif total == most:  # the stretch's last part may fill the page, and is less to sort
+    elif total == most:  # if the end of the time range fills the page, there is less to sort
         for start in jobs.late_starts(since):
             if await history.count(tx, [jobs.since(start), _run.due_at.between(start, until), *has_state], end) == end:
                 since = start
@@ -121,12 +121,15 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
 
 @dataclass(frozen=True, slots=True)
 class _Jobs:
-    """No index orders all runs by time, so a stretch is found job by job. Each job named costs the query a search."""
+    """The jobs that have runs in a time range.
+
+    No index orders all runs by time, so a query names the jobs, and each job that it names costs one index search.
+    """
 
     tx: Tx
     app_ids: list[int]
     last_due: dict[int, int]
-    """Each job that has a run in the stretch, and when its last is due."""
+    """For each of those jobs, the due time of its last run in the range."""
 
     def some(self) -> ColumnElement[bool]:
         return self._among(list(self.last_due)[:SOME_JOBS])
@@ -137,7 +140,7 @@ class _Jobs:
         return self._among([job_id for job_id, due_at in self.last_due.items() if due_at >= start])
 
     def late_starts(self, since: int) -> list[int]:
-        """Of ever longer last parts of the stretch: by their share of its time, and by how many jobs they have."""
+        """Later start times to try in place of `since`, latest first. Each leaves a shorter range, with fewer jobs."""
         latest = sorted(self.last_due.values(), reverse=True)
         by_time = (latest[0] - (latest[0] - since) // part for part in (4096, 256, 16))
         return sorted({*by_time, *latest[SOME_JOBS : SOME_JOBS + 1]}, reverse=True)
@@ -161,7 +164,7 @@ async def _last_due(tx: Tx, app_ids: list[int], is_due: ColumnElement[bool]) -> 
 
 
 async def delete_ended_runs(tx: Tx, which: RunFilter, *, highest: int, limit: int) -> list[int]:
-    """Those with the highest ids up to the given one. The attempts of a fire that goes on stay, as they decide it."""
+    """Delete up to `limit` runs, from the id `highest` down. A fire that has an open run keeps all its runs."""
     other = tables.runs.alias().c
     same_fire = (other.job_id == _run.job_id, other.due_at == _run.due_at, other.fire_key == _run.fire_key)
     goes_on = exists().where(*same_fire, other.state.concat("").in_(OPEN))

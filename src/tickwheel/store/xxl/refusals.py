@@ -12,7 +12,7 @@ _row = tables.refusals.c
 
 
 async def record(tx: Tx, app_name: str, address: str, reason: str, now: int, *, forget_until: int) -> None:
-    """The oldest make room."""
+    """Store a refusal, and delete the oldest so that at most `MAX_ROWS` remain."""
     surplus = await tx.scalar(select(_row.seen_at).order_by(_row.seen_at.desc()).offset(MAX_ROWS - 1).limit(1))
     await tx.execute(delete(tables.refusals).where(_row.seen_at <= max(surplus or 0, forget_until)))
     await tx.insert(tables.refusals, tuple(_row.keys()), [(app_name, address, reason, now)], overwrite=True)
