@@ -8,16 +8,27 @@ from tickwheel.errors import Invalid
 
 MANY_VALUES = 4_000_000
 """More than real jobs or results have in the largest body."""
+MAX_OBJECTS = 1_250_000
+"""They are the costliest values. An apply has up to 4 for each job, and a callback 2 for each result."""
 
-_UP_TO_NEXT_VALUE = r'(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+"?+)*+[,\[{]'
+_STRING = r'"(?:[^"\\]++|\\.)*+"?+'
+
+
+def _has_more(text: str, marks: str, limit: int) -> bool:
+    """Of these marks, outside strings. Counting is quick, but also finds those inside, so it only rules out."""
+    if len(text) <= limit or sum(map(text.count, marks)) <= limit:
+        return False
+    escaped = re.escape(marks)
+    up_to_next_mark = f'(?:[^"{escaped}]++|{_STRING})*+[{escaped}]'
+    return re.match(f"(?:{up_to_next_mark}){{{limit + 1}}}+", text, re.DOTALL) is not None
 
 
 def read_json(text: str, max_values: int, what: str = "the body", **options: Any) -> Any:
     """Unlike msgspec it takes a lone surrogate, which one odd message among many may hold. The options are `json`'s."""
-    # Each value follows one of three marks. Counting is quick, but also finds those inside strings.
-    may_be_past = len(text) > max_values and sum(map(text.count, ",[{")) > max_values
-    if may_be_past and re.match(f"(?:{_UP_TO_NEXT_VALUE}){{{max_values + 1}}}+", text, re.DOTALL):
+    if _has_more(text, ",[{", max_values):  # each value follows one of these
         raise Invalid(f"{what} has more than the limit of {max_values:,} values")
+    if _has_more(text, "{", MAX_OBJECTS):
+        raise Invalid(f"{what} has more than the limit of {MAX_OBJECTS:,} objects")
     try:
         return json.loads(text, **options)
     except RecursionError:

@@ -36,6 +36,7 @@ from tickwheel.store.sql.database import Database
 from tickwheel.store.upkeep import backups
 from tickwheel.web.app import create_app
 from tickwheel.web.edges import LimitHeads
+from tickwheel.web.sockets import PING_SECONDS, ExecutorProtocol
 
 log = logging.getLogger(__name__)
 
@@ -123,10 +124,10 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         config = uvicorn.Config(
             create_app(services, links),
             http=LimitHeads,
-            ws="websockets-sansio",
+            ws=ExecutorProtocol,
             ws_max_size=wire.MAX_FRAME_BYTES,
-            ws_ping_interval=2,
-            ws_ping_timeout=6,
+            ws_ping_interval=PING_SECONDS,
+            ws_ping_timeout=None,  # `ExecutorProtocol` judges silence
             ws_per_message_deflate=False,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,

@@ -14,7 +14,8 @@ from tickwheel.loops.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-RELAY_PING_SECONDS = 2
+RELAY_PING_SECONDS = 1
+LEADER_SILENT_SECONDS = 3
 
 
 class OtherNodes:
@@ -50,9 +51,8 @@ class OtherNodes:
                 leader = await self._http.ws_connect(
                     address + wire.PATH.format(app=quote(app_name)),
                     headers={"Authorization": f"Bearer {token}", RELAYED_HEADER: "1"},
-                    heartbeat=RELAY_PING_SECONDS,
                     max_msg_size=wire.MAX_FRAME_BYTES,
-                    timeout=aiohttp.ClientWSTimeout(ws_close=0.2),
+                    timeout=aiohttp.ClientWSTimeout(ws_receive=LEADER_SILENT_SECONDS, ws_close=0.2),
                 )
             await leader.send_bytes(_bytes(hello))
         except (aiohttp.ClientError, OSError) as error:
@@ -69,14 +69,21 @@ class OtherNodes:
                 if message.type is aiohttp.WSMsgType.BINARY:
                     await socket.send(message.data)
 
-        pumps = [asyncio.create_task(inward()), asyncio.create_task(outward())]
+        async def ping() -> None:
+            """Not aiohttp's heartbeat, which would miss the pongs while `outward` waits for a slow executor."""
+            while True:
+                await asyncio.sleep(RELAY_PING_SECONDS)
+                await leader.ping()
+
+        pumps = [asyncio.create_task(pump()) for pump in (inward, outward, ping)]
         try:
             await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for pump in pumps:
                 pump.cancel()
             await asyncio.gather(*pumps, return_exceptions=True)
-            await leader.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(leader.close(), 1)  # its goodbye waits behind what a frozen leader has not read
         return True
 
     async def close(self) -> None:

@@ -1,5 +1,6 @@
 """The ASGI application: all the faces put together."""
 
+import asyncio
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -15,15 +16,16 @@ from tickwheel import wire
 from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable
 from tickwheel.links import NUDGE_PATH, RELAYED_HEADER
 from tickwheel.links.core import Links
-from tickwheel.links.native import Hangup, Socket
 from tickwheel.links.native_door import NativeDoor
 from tickwheel.model.fields import describe
 from tickwheel.model.values import storable
 from tickwheel.service.core import Services
 from tickwheel.web import api, console, xxl_manage
 from tickwheel.web.api.common import BODY_TYPES, PROBLEMS, Who
-from tickwheel.web.edges import AnswerWhenStopping, LimitBodies
+from tickwheel.web.bodies import ShareMemory
+from tickwheel.web.edges import AnswerWhenStopping
 from tickwheel.web.metrics import scrape
+from tickwheel.web.sockets import executor_socket
 from tickwheel.web.xxl import XxlAdmin
 
 
@@ -32,6 +34,7 @@ def create_app(services: Services, links: Links) -> ASGIApp:
     door = NativeDoor(services, links)
     app = FastAPI(title="Tickwheel", version=version("tickwheel"), openapi_url=None)
     app.state.services = services
+    app.state.exporting = asyncio.Lock()
     app.include_router(api.router)
 
     @app.exception_handler(TickwheelError)
@@ -78,13 +81,19 @@ def create_app(services: Services, links: Links) -> ASGIApp:
     async def native_link(websocket: WebSocket, app: str) -> None:
         await websocket.accept()
         token = websocket.headers.get("Authorization", "").partition(" ")[2].strip()
-        await door.serve(_socket(websocket), app, token, relayed=RELAYED_HEADER in websocket.headers)
+
+        async def check_token() -> None:
+            async with engine.lease.held():
+                await services.access.authenticate(token)
+
+        socket = executor_socket(websocket, check_token)
+        await door.serve(socket, app, token, relayed=RELAYED_HEADER in websocket.headers)
         with suppress(WebSocketDisconnect, RuntimeError):
             await websocket.close()
 
     xxl_manage.mount(app, services)
     console.mount(app, services)
-    return AnswerWhenStopping(LimitBodies(XxlAdmin(app, services)))
+    return AnswerWhenStopping(ShareMemory(XxlAdmin(app, services)))
 
 
 def _openapi(app: FastAPI) -> dict[str, Any]:
@@ -94,20 +103,3 @@ def _openapi(app: FastAPI) -> dict[str, Any]:
         schema = adapter.json_schema(ref_template="#/components/schemas/{model}")
         schemas.update(schema.pop("$defs", {}), **{kind.__name__: schema})
     return document
-
-
-def _socket(websocket: WebSocket) -> Socket:
-    async def send(frame: bytes) -> None:
-        try:
-            await websocket.send_bytes(frame)
-        except (WebSocketDisconnect, RuntimeError):
-            raise Hangup from None
-
-    async def receive() -> str | bytes:
-        message = await websocket.receive()
-        if message["type"] != "websocket.receive":
-            raise Hangup
-        frame: str | bytes = message.get("bytes") or message.get("text") or b""
-        return frame
-
-    return Socket(send, receive)

@@ -1,9 +1,8 @@
-"""What holds for every request: limits on its head and its body, and a clear answer when the node stops under it."""
+"""What holds for every request: limits on its head, and a clear answer when the node stops under it."""
 
 import asyncio
 from itertools import chain
 
-from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -11,9 +10,6 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from tickwheel.errors import TooLarge
 
 MAX_HEAD_BYTES = 64 * 1024
-MAX_BODY_BYTES = 64 * 1024 * 1024
-SMALL_BODY_BYTES = 8 * 1024 * 1024
-"""For a request about one thing. The longest script fits, however it is escaped."""
 
 
 class LimitHeads(HttpToolsProtocol):
@@ -68,39 +64,6 @@ class LimitHeads(HttpToolsProtocol):
 
 
 _LONG_HEAD = f"the URL and headers are longer than the limit of {MAX_HEAD_BYTES >> 10} KiB"
-
-
-def limited(request: Request, max_bytes: int) -> Request:
-    """The same request with a lower limit on its body."""
-    return Request(request.scope, _limit(request.scope, request.receive, max_bytes))
-
-
-def _limit(scope: Scope, receive: Receive, max_bytes: int) -> Receive:
-    """Refuses a body that is too long as soon as that is known, which is at once when it states its length."""
-    stated = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-    received = 0
-
-    async def receive_within() -> Message:
-        nonlocal received
-        if stated <= max_bytes:
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received <= max_bytes:
-                return message
-        size = f"{max_bytes >> 20} MiB" if max_bytes >> 20 else f"{max_bytes >> 10} KiB"
-        raise TooLarge(f"the body is longer than the limit of {size}")
-
-    return receive_within
-
-
-class LimitBodies:
-    def __init__(self, app: ASGIApp) -> None:
-        self.app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        return await self.app(scope, _limit(scope, receive, MAX_BODY_BYTES), send)
 
 
 class AnswerWhenStopping:

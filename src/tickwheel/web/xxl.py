@@ -15,11 +15,11 @@ from tickwheel.links.xxl_calls import APP_HEADER, SUCCESS, TOKEN_HEADER
 from tickwheel.service.core import Services
 from tickwheel.service.lookup import MAX_ID
 from tickwheel.service.xxl.executors import WRONG_TOKEN, Result
+from tickwheel.web.bodies import CALLBACK, REGISTRATION, received
 
 log = logging.getLogger(__name__)
 
 RPC_TOKEN_HEADER = "XXL-RPC-ACCESS-TOKEN"
-MAX_REGISTRATION_BYTES = 8192
 MAX_RESULTS = 600_000
 """As many as an app can have open."""
 
@@ -61,7 +61,7 @@ class XxlAdmin:
         if call == "callback":
             if not await self.services.access.xxl_apps(token):
                 raise Unauthorized(WRONG_TOKEN)
-            body = _callback(await request.body())
+            body = _callback(await (await received(request, CALLBACK)).body())
             items = body.get("callbackList") if isinstance(body, dict) else body
             if not isinstance(items, list):
                 raise Invalid("a callback is a list of results")
@@ -71,7 +71,8 @@ class XxlAdmin:
             if len(results) < len(items):
                 log.warning("callback_items_ignored: they name no run", extra={"count": len(items) - len(results)})
             return await self.services.xxl.deliver(token, results)
-        body = _parse(await _registration(request))
+        # Read before the token is judged, since a refusal is shown with the app and address that it names.
+        body = _parse(await (await received(request, REGISTRATION)).body())
         fields = body if isinstance(body, dict) else {}
         app, address = fields.get("registryKey"), fields.get("registryValue")
         if not (isinstance(app, str) and isinstance(address, str) and app and address):
@@ -79,16 +80,6 @@ class XxlAdmin:
         return await self.services.xxl.register(
             token, app, address, present=call == "registry", sends_app_name=APP_HEADER in request.headers
         )
-
-
-async def _registration(request: Request) -> bytes:
-    """It is read before the token is judged, since a refusal is shown with the app and address that it names."""
-    body = b""
-    async for part in request.stream():
-        body += part
-        if len(body) > MAX_REGISTRATION_BYTES:
-            raise Invalid(f"a registration is at most {MAX_REGISTRATION_BYTES} bytes long")
-    return body
 
 
 def _parse(body: bytes) -> Any:

@@ -19,7 +19,7 @@ from tickwheel.model.documents import (
 from tickwheel.model.imports import OldAdmin, OldRuns
 from tickwheel.service.callers import Caller
 from tickwheel.service.core import Services
-from tickwheel.web.edges import SMALL_BODY_BYTES, limited
+from tickwheel.web.bodies import BULK, ORDINARY, received
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def _few_fields(fields: dict[str, Any]) -> dict[str, Any]:
 
 async def body_of(request: Request, kind: type[T]) -> T:
     in_bulk = kind in (Document, OldAdmin, OldRuns)
-    body = await (request if in_bulk else limited(request, SMALL_BODY_BYTES)).body()
+    body = await (await received(request, BULK if in_bulk else ORDINARY)).body()
 
     def read() -> Any:
         try:

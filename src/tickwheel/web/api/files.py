@@ -28,9 +28,10 @@ async def apply(do: Do, who: Who, request: Request, dry_run: bool = False, prune
 
 
 @router.get("/export", response_model=dict[str, list[dict[str, Any]]])
-async def export(do: Do, who: Who, app: str | None = None) -> Response:
+async def export(do: Do, who: Who, request: Request, app: str | None = None) -> Response:
     """The definitions as a document that `apply` takes, without secrets."""
-    return _large(await do.files.export(who, app))
+    async with request.app.state.exporting:  # one at a time, since it takes as much memory as an apply
+        return _large(await do.files.export(who, app))
 
 
 @router.get("/calendars")

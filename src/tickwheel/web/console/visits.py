@@ -22,7 +22,7 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter
 from starlette.datastructures import FormData
 
-from tickwheel.errors import Forbidden, Invalid, TickwheelError, TooLarge, Unauthorized
+from tickwheel.errors import Forbidden, Invalid, TickwheelError, Unauthorized
 from tickwheel.model.documents import validate
 from tickwheel.model.fields import Instant, describe
 from tickwheel.model.values import from_ms, storable
@@ -31,6 +31,7 @@ from tickwheel.service.callers import Caller
 from tickwheel.service.core import Services
 from tickwheel.service.overview.forecast import Forecast
 from tickwheel.service.overview.summary import Overview
+from tickwheel.web.bodies import LOGIN, ORDINARY, received
 from tickwheel.web.console import forms
 from tickwheel.web.console.languages import choose_language, translations
 from tickwheel.web.console.prefixes import base_of, stated_prefix
@@ -39,8 +40,6 @@ from tickwheel.web.console.rendering import Renderer
 FACE = "console"
 CSRF_HEADER = "X-CSRF-Token"
 PAGE_SIZE = 50
-MAX_FORM_BYTES = 8 * 1024 * 1024
-MAX_ANONYMOUS_FORM_BYTES = 16 * 1024
 
 _INSTANT = TypeAdapter(dict[str, Instant])
 _POLICY = (
@@ -81,6 +80,7 @@ class Visit:
         self.session = request.cookies.get(self.cookie, "")
         self.csrf_token = hmac.digest(self.session.encode(), b"csrf", "sha256").hex()
         self.gettext = translations(self.language).gettext
+        self._form: FormData | None = None
 
     def _zone(self) -> ZoneInfo:
         try:
@@ -115,11 +115,11 @@ class Visit:
             raise Forbidden(self.gettext("This page belongs to an earlier login. Reload it and try again."))
 
     async def form(self) -> FormData:
-        limit = MAX_FORM_BYTES if self.logged_in else MAX_ANONYMOUS_FORM_BYTES
-        headers = self.request.headers
-        if "Transfer-Encoding" in headers or int(headers.get("Content-Length", 0)) > limit:
-            raise TooLarge(f"a form must state its length, of at most {limit} bytes")
-        return await self.request.form(max_files=0, max_fields=11_000, max_part_size=limit)
+        if self._form is None:
+            kind = ORDINARY if self.logged_in else LOGIN
+            request = await received(self.request, kind)
+            self._form = await request.form(max_files=0, max_fields=11_000, max_part_size=kind.max_bytes)
+        return self._form
 
     async def texts(self) -> dict[str, str]:
         return {name: str(value) for name, value in (await self.form()).items()}

@@ -13,7 +13,7 @@ from tickwheel.errors import Forbidden, Invalid, TickwheelError, Unauthorized
 from tickwheel.service.callers import Caller
 from tickwheel.service.core import Services
 from tickwheel.service.people.users import SESSION_MS
-from tickwheel.web.edges import SMALL_BODY_BYTES, limited
+from tickwheel.web.bodies import LOGIN, ORDINARY, BodyKind, received
 from tickwheel.web.xxl_manage.calls import FAILURE, HANDLERS, Call, envelope
 
 FACE = "xxl-job"
@@ -21,7 +21,6 @@ OLD_COOKIE, NEW_COOKIE = "XXL_JOB_LOGIN_IDENTITY", "xxl_job_login_token"
 LOGINS = {"/login": OLD_COOKIE, "/auth/doLogin": NEW_COOKIE}
 LOGOUTS = ("/logout", "/auth/logout")
 MAX_FIELDS = 100
-MAX_LOGIN_BYTES = 16 * 1024
 
 
 def _refuse_other_sites(request: Request) -> None:
@@ -41,12 +40,12 @@ def _bearer(request: Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-async def _fields(request: Request, max_bytes: int = SMALL_BODY_BYTES) -> dict[str, list[str]]:
-    request = limited(request, max_bytes)
+async def _fields(request: Request, kind: BodyKind = ORDINARY) -> dict[str, list[str]]:
+    request = await received(request, kind)
     if "json" in request.headers.get("content-type", "") and (await request.body()).strip(b"{} \r\n"):
         raise Invalid("send the parameters as form fields or in the query, not as JSON")
     try:
-        form = await request.form(max_files=0, max_fields=MAX_FIELDS, max_part_size=max_bytes)
+        form = await request.form(max_files=0, max_fields=MAX_FIELDS, max_part_size=kind.max_bytes)
     except HTTPException as error:
         raise Invalid(f"the form cannot be read: {error.detail}") from None
     fields = defaultdict(list)
@@ -88,7 +87,7 @@ class Door:
             raise Unauthorized("not login: log in first, or again") from None  # clients look for the first two words
 
     async def _log_in(self, request: Request, cookie: str) -> Response:
-        fields = {name: values[0] for name, values in (await _fields(request, MAX_LOGIN_BYTES)).items()}
+        fields = {name: values[0] for name, values in (await _fields(request, LOGIN)).items()}
         name, password = fields.get("userName", ""), fields.get("password", "")
         if not (name and password):
             raise Invalid("userName and password are required")
