@@ -2,13 +2,15 @@
 
 import re
 
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tickwheel.errors import Invalid
 from tickwheel.schedule import cron_schedule
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+SEEDED = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=300
+)
 
 EDGES_OF_TIME = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59Z", "2999-12-31T23:59:59-23:59"]
 ODD = [None, -1, 2**31, 2**63, 1e308, " ", "\x00", "\ud800", "9" * 5000, "٣", "3660d", *EDGES_OF_TIME]

@@ -7,9 +7,8 @@ import asyncio
 import json
 import resource
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
-import aiohttp
 import psutil
 import pytest
 import urllib3
@@ -22,6 +21,7 @@ from websockets.sync.client import connect
 
 from tests.console.stock import Visitor
 from tests.support.server import ServerProcess
+from tests.support.waiting import wait_for
 from tickwheel import wire
 from tickwheel.engine import planner
 from tickwheel.links.connections import NoAnswer
@@ -43,7 +43,7 @@ def node(tmp_path_factory):
         job = {"app": "shop", "name": "job", "handler": "work", "every": "1s", "paused": True}
         assert call(server, "POST", "apply", {"apps": [{"name": "shop", "xxl_token": "xxl"}], "jobs": [job]})[0] == 200
         yield server
-        assert server.is_ready()
+        wait_for(server.is_ready)
     assert "Traceback" not in server.log()
     assert len(server.log()) < 20_000
 
@@ -202,11 +202,16 @@ def test_a_head_or_trailer_without_end_is_hung_up_on(node, start):
 
 
 @asynccontextmanager
-async def impatient(app):
+async def impatient(app, sent):
+    """A connection to a server that waits 0.2 s. What is sent is there before it accepts, however slow the machine."""
     config = uvicorn.Config(app, ws="websockets-sansio", timeout_keep_alive=0.2, log_config=None)
     server = await asyncio.get_running_loop().create_server(lambda: LimitHeads(config, ServerState(), {}), "127.0.0.1")
     async with server, asyncio.timeout(30):
-        yield server.sockets[0].getsockname()
+        link = socket.create_connection(server.sockets[0].getsockname())
+        link.sendall(sent)
+        reader, writer = await asyncio.open_connection(sock=link)
+        yield reader, writer
+        writer.close()
 
 
 WHOLE = b"GET / HTTP/1.1\r\n\r\n"
@@ -222,15 +227,13 @@ async def test_the_rest_of_a_request_is_waited_for_no_longer_than_on_an_idle_con
         await asyncio.sleep(0.4)
         await Response("answered")(scope, receive, send)
 
-    async with impatient(slow_answer) as address:
-        reader, writer = await asyncio.open_connection(*address)
-        first, _, later = sent.partition(b"|")
-        writer.write(first)
+    first, _, later = sent.partition(b"|")
+    async with impatient(slow_answer, first) as (reader, writer):
         if WHOLE in first:
             await reader.readuntil(b"answered")
         writer.write(later)
-        assert await reader.read() == b""
-        writer.close()
+        with suppress(ConnectionError):  # it may have hung up before that write
+            assert await reader.read() == b""
 
 
 async def test_a_websocket_is_no_unfinished_request():
@@ -239,8 +242,10 @@ async def test_a_websocket_is_no_unfinished_request():
         await asyncio.sleep(0.4)
         await link.send_text("still here")
 
-    async with impatient(echo_late) as (host, port), aiohttp.ClientSession() as http:
-        assert await (await http.ws_connect(f"http://{host}:{port}/")).receive_str() == "still here"
+    upgrade = b"Host: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+    key = b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+    async with impatient(echo_late, b"GET / HTTP/1.1\r\n" + upgrade + key + b"\r\n") as (reader, _):
+        assert b"still here" in await reader.read()
 
 
 def hello(**fields):

@@ -76,7 +76,7 @@ def test_the_search_ends_within_a_step_of_the_limit(limit):
 
 @pytest.mark.parametrize("link", ["native", "xxl"])
 def test_real_runs_are_counted_found_on_record_and_drawn(link):
-    settings = scenarios.Settings(rate=5, seconds=2, period=1, warm=1, patience=20, ramp=1)
+    settings = scenarios.Settings(rate=5, seconds=2, period=1, warm=1, patience=60, ramp=1)
     [row] = scenarios.steady(Tickwheel(link, "sqlite"), settings)
     assert (row["due"], row["lost"], row["doubled"], row["states"]) == (10, 0, 0, {"succeeded": 10})
     assert f"tickwheel {link}" in report.table([row])

@@ -66,9 +66,8 @@ def test_a_write_that_never_left_goes_to_the_next_node(node, refusing_url):
     assert request.headers["Authorization"] == "Bearer secret"
 
 
-def test_a_large_body_may_take_longer_to_send_than_a_connection_to_open(node, monkeypatch):
-    monkeypatch.setattr(connection, "CONNECT_TIMEOUT_SECONDS", 1)
-    slow = node(200, {}, seconds_a_megabyte=0.05)
+def test_a_large_body_may_take_longer_to_send_than_a_connection_to_open(node):
+    slow = node(200, {}, seconds_a_megabyte=connection.CONNECT_TIMEOUT_SECONDS / 25)
     assert Client(slow.url, "secret").request(dict, "POST", "/apply", body={"x": "x" * 40_000_000}) == {}
 
 

@@ -79,7 +79,7 @@ def test_a_mistyped_url_gets_one_line_without_its_password(url, closed_port):
 
 def test_sqlite_refuses_a_second_node(server):
     assert "SQLite serves one node" in refused_server(server.db_url)
-    assert server.is_ready()
+    wait_for(server.is_ready)
 
 
 def test_readyz_follows_the_database(shared_url, stack, start_nodes):

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 import msgspec
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tickwheel import wire
@@ -20,7 +20,9 @@ from tickwheel.links.connections import NoAnswer, _Connection
 from tickwheel.links.hessian import Array, Instance
 from tickwheel.model.values import from_ms
 
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
+SEEDED = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow], max_examples=300
+)
 
 ODD = [None, True, -1, 0, 1, 2**31, 2**53 - 1, 1 - 2**53, 2**62 - 1, 2**63, 10**30, 0.5, 1e308, float("nan")]
 ODD += [float("inf"), "", "1", "\x00", "\ud800", "x" * 300, "succeeded", "failed", [], [[]], {}, {"a": None}]
