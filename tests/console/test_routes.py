@@ -67,6 +67,7 @@ NODE = {
     **each(OPEN, "GET /healthz, GET /readyz, GET /openapi.json, POST /internal/nudge"),
     **each(HIGHER, "GET /metrics"),
     **each(EXECUTORS, f"WEBSOCKET {wire.PATH}"),
+    **each(HIGHER, f"POST {wire.DEATH_PATH}", {"name": "web-1", "process": "p"}),
 }
 CONSOLE = {
     **each(OPEN, "GET /sign-in"),

@@ -1,6 +1,7 @@
 """Real executors as child processes, and what tests ask about them."""
 
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
+from tickwheel.executor.warden import end_family
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.runs import OPEN
 
@@ -51,7 +53,22 @@ class Program:
     def family(self):
         return [child.pid for child in psutil.Process(self.pid).children(recursive=True)]
 
+    def warden(self):
+        def find():
+            with suppress(psutil.Error):
+                children = psutil.Process(self.pid).children()
+                return next((each for each in children if alive(each.pid) and "warden.py" in str(each.cmdline())), None)
+
+        return wait_for(find)
+
     def end(self):
+        """Ends its children too. Otherwise its warden would go on calling a server that the test has stopped."""
+        with suppress(psutil.Error):
+            if self.process.poll() is None:
+                self.process.send_signal(signal.SIGSTOP)
+                for child in psutil.Process(self.pid).children():
+                    with suppress(psutil.Error):
+                        end_family(child.pid, [child])
         with suppress(OSError):
             self.process.kill()
         self.process.wait()
@@ -88,6 +105,16 @@ class App:
 
     def run(self, name, params=None, **fields):
         return self.ended(self.start(name, params, **fields))
+
+    def time_out(self, name, params=None, **fields):
+        """A run that printed its pids and then met its timeout. A slow machine gets a longer one, until that is so."""
+        for seconds in (1, 4, 16):
+            run = self.run(name, params, timeout=seconds, **fields)
+            if "pids:" in self.log(run.id):
+                assert run.state == "timed_out"
+                assert (run.finished_at - run.started_at).total_seconds() >= seconds - 0.01
+                return run
+        raise AssertionError(f"{name} never printed its pids")
 
     def log(self, run_id):
         text, offset = "", 0

@@ -70,6 +70,8 @@ def test_every_jobs_file_applies(server, monkeypatch):
 def test_the_protocols_examples_decode():
     hello, answers, orders, report = blocks("docs/protocol.md", "json")
     assert wire.decode_from_executor(hello, wire.Hello).held == [1041]
+    (death,) = blocks("docs/protocol.md", "http")
+    assert wire.decode_from_executor(death.partition("\n\n")[2], wire.Death).name == "web-1"
     welcome, refusal = map(wire.decode_from_server, answers.encode().splitlines())
     assert (welcome.epoch, refusal.permanent) == (8, False)
     assert wire.decode_from_server(orders.encode()).runs[0].params == "region=cn"

@@ -5,7 +5,6 @@ import codecs
 import os
 import signal
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -14,56 +13,27 @@ from typing import Any
 import psutil
 
 from tickwheel.executor import warden
+from tickwheel.executor.warden_process import WardenProcess
 
 READ_BYTES = 65_536
 LARGEST_PIPE_BYTES = 1_048_576
 
 
 class Nursery:
-    """Owns the tasks that look after children, and the warden that ends the children if the executor dies."""
+    """Owns the tasks that look after children, and knows the warden that ends the children if the executor dies."""
 
-    def __init__(self) -> None:
+    def __init__(self, warden: WardenProcess) -> None:
+        self.warden = warden
         self._tasks: set[asyncio.Task[None]] = set()
-        self._leaders: set[int] = set()
-        self._warden: subprocess.Popen[bytes] | None = None
 
     def look_after(self, coroutine: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def keep_warden(self) -> None:
-        if self._warden is None or self._warden.poll() is not None:
-            self._warden = subprocess.Popen(
-                [sys.executable, "-P", warden.__file__, str(os.getpid())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                bufsize=0,
-                start_new_session=True,
-            )
-            for leader in self._leaders:
-                self._tell(f"+{leader}\n")
-
-    def add(self, leader: int) -> None:
-        self._leaders.add(leader)
-        self._tell(f"+{leader}\n")
-
-    def remove(self, leader: int) -> None:
-        self._leaders.remove(leader)
-        self._tell(f"-{leader}\n")
-
-    def _tell(self, line: str) -> None:
-        if self._warden and self._warden.stdin:
-            with suppress(BrokenPipeError):  # the next child brings a new warden
-                self._warden.stdin.write(line.encode())
-
     async def close(self, wait_seconds: float) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=wait_seconds)
-        if self._warden is not None:
-            closing, self._warden = self._warden, None
-            with suppress(subprocess.TimeoutExpired):
-                await asyncio.to_thread(closing.communicate, timeout=2)
 
 
 class Child:
@@ -82,7 +52,7 @@ class Child:
         self._exited = asyncio.Event()
         self._stopping = False
         self._spared_until = 0.0
-        nursery.keep_warden()
+        nursery.warden.restart_if_killed()
         self._output, writing_end = os.pipe()
         try:
             self._process = launch(writing_end)
@@ -91,7 +61,7 @@ class Child:
             raise
         finally:
             os.close(writing_end)
-        nursery.add(self._process.pid)
+        nursery.warden.add(self._process.pid)
         os.set_blocking(self._output, False)
         self._loop.add_reader(self._output, self._read)
         threading.Thread(target=self._reap, name="tickwheel-reaper", daemon=True).start()
@@ -124,7 +94,7 @@ class Child:
         while self._loop.time() < self._spared_until and warden.send(self._known, signal.SIGCONT):
             await asyncio.sleep(0.02)
         await asyncio.to_thread(warden.end_family, self._process.pid, self._known)
-        self._nursery.remove(self._process.pid)
+        self._nursery.warden.remove(self._process.pid)
         self.flush_output()
         self._on_output(self._decoder.decode(b"", final=True))
         self._loop.remove_reader(self._output)

@@ -6,6 +6,7 @@ import logging
 import random
 import secrets
 import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 from urllib.parse import quote, urlsplit
 
@@ -19,6 +20,7 @@ from tickwheel.executor.ledger import Ledger
 from tickwheel.executor.outbox import Outbox, clock
 from tickwheel.executor.settings import Settings
 from tickwheel.executor.spool import Spool
+from tickwheel.executor.warden import Notice
 
 log = logging.getLogger("tickwheel.executor")
 _socket_log = logging.Logger("tickwheel.executor.socket", logging.CRITICAL)  # at DEBUG it would print the token
@@ -84,14 +86,22 @@ class Link:
         else:
             self._timer = self._loop.call_later(RESULT_GAP_SECONDS if urgent else NEWS_DELAY_SECONDS, self._due.set)
 
-    async def keep_up(self, ledger: Ledger) -> NoReturn:
+    def death_notice(self) -> Notice:
+        path = wire.DEATH_PATH.format(app=quote(self._app, safe=""))
+        return Notice(
+            urls=[server.rstrip("/") + path for server in self._settings.server],
+            token=self._settings.token,
+            body=wire.encode(wire.Death(name=self._settings.name, process=self._process)).decode(),
+        )
+
+    async def keep_up(self, ledger: Ledger, on_first_welcome: Callable[[], None]) -> NoReturn:
         away_since = time.monotonic()
         told: dict[str, str] = {}
         servers = itertools.cycle(self._settings.server)
         while True:
             server = next(servers)
             try:
-                await self._converse(server, ledger)
+                await self._converse(server, ledger, on_first_welcome)
             except (OSError, WebSocketException, msgspec.DecodeError, Forbidden, Unavailable) as error:
                 if isinstance(error, Forbidden) and self._give_up and not self.welcomed:
                     raise
@@ -106,7 +116,7 @@ class Link:
                     log.warning("no link to %s, trying again: %s", server, trouble)
             await asyncio.sleep(redial_delay(time.monotonic() - away_since))
 
-    async def _converse(self, server: str, ledger: Ledger) -> None:
+    async def _converse(self, server: str, ledger: Ledger, on_first_welcome: Callable[[], None]) -> None:
         socket = await _Dial(
             link_url(server, self._app),
             additional_headers={"Authorization": f"Bearer {self._settings.token}"},
@@ -123,6 +133,8 @@ class Link:
         try:
             async with asyncio.timeout(WELCOME_SECONDS):
                 await self._greet(socket, ledger)
+            if not self.welcomed:
+                on_first_welcome()
             self.connected = self.welcomed = True
             log.info("connected to %s as %s of app %s", server, self._settings.name, self._app)
             tasks = [asyncio.create_task(self._listen(socket, ledger)), asyncio.create_task(self._report(socket))]

@@ -25,6 +25,7 @@ from tickwheel.executor.processes import SHUTDOWN_SECONDS, Processes
 from tickwheel.executor.programs import Programs
 from tickwheel.executor.run import capture_logging
 from tickwheel.executor.settings import Settings
+from tickwheel.executor.warden_process import WardenProcess, mark_environment
 from tickwheel.wire import script_handler
 
 log = logging.getLogger("tickwheel.executor")
@@ -84,6 +85,7 @@ class Service:
         return self._link is not None and self._link.connected
 
     def start(self) -> None:
+        mark_environment()
         threading.Thread(target=self._main, name="tickwheel-link", daemon=True).start()
 
     def drain(self, timeout_seconds: float | None = None) -> None:
@@ -113,9 +115,12 @@ class Service:
         ledger = Ledger(link.outbox, self._echo)
         async with AsyncExitStack() as stack:
             self._prove_alive(stack)
-            stack.callback(asyncio.create_task(self._tend()).cancel)
+            warden = WardenProcess()
+            warden.start()
+            stack.push_async_callback(lambda: warden.close(has_runs=bool(ledger.active) or link.outbox.owes_runs))
+            stack.callback(asyncio.create_task(self._tend(warden)).cancel)
             told = asyncio.create_task(self._told_to_drain.wait())
-            working = asyncio.create_task(self._work(link, ledger, stack))
+            working = asyncio.create_task(self._work(link, ledger, warden, stack))
             stack.callback(working.cancel)
             await asyncio.wait([told, working], return_when=asyncio.FIRST_COMPLETED)
             if working.done():
@@ -126,9 +131,9 @@ class Service:
             await asyncio.wait([working])
             link.connected = False
 
-    async def _work(self, link: Link, ledger: Ledger, stack: AsyncExitStack) -> None:
+    async def _work(self, link: Link, ledger: Ledger, warden: WardenProcess, stack: AsyncExitStack) -> None:
         settings, kinds = self._settings, set(self._kinds.values())
-        nursery = Nursery()
+        nursery = Nursery(warden)
         stack.push_async_callback(nursery.close, SHUTDOWN_SECONDS + KILL_SECONDS)
         tasks = Tasks(ledger, self._handlers, self._host_loop, settings.stop_grace)
         stack.callback(tasks.close)
@@ -160,7 +165,7 @@ class Service:
             ledger.offers[name] = Offer(programs, [everything, process_pool])
         capture_logging()  # after the hooks: `basicConfig` does nothing once the root logger has a handler
         self.ready.set_result(None)
-        await link.keep_up(ledger)
+        await link.keep_up(ledger, lambda: warden.send_on_death(link.death_notice()))
 
     def _close_processes(self) -> None:
         if self._processes is not None:
@@ -183,9 +188,10 @@ class Service:
                 raise Invalid(f"liveness_file: {error}") from None
             stack.callback(path.unlink, missing_ok=True)
 
-    async def _tend(self) -> None:
+    async def _tend(self, warden: WardenProcess) -> None:
         while True:
             await asyncio.sleep(TEND_SECONDS)
+            warden.restart_if_killed()
             try:
                 if self._processes is not None:
                     self._processes.tend(draining=self._told_to_drain.is_set())
@@ -202,7 +208,7 @@ class Service:
         ledger.stop_all("drain")
         await _until(lambda: not ledger.active, self._settings.stop_grace + KILL_SECONDS)
         if ledger.active:
-            # They have not stopped, so there is no result to give. The server will find them lost.
+            # They have not stopped, so there is no result to give. The warden reports them once the process ends.
             log.error("leaving runs that would not stop: %s", ", ".join(str(held.order.run) for held in ledger.active))
         else:
             outbox.leave()

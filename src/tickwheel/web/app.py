@@ -20,7 +20,7 @@ from tickwheel.links.native_door import NativeDoor
 from tickwheel.model.fields import describe
 from tickwheel.model.values import storable
 from tickwheel.service.core import Services
-from tickwheel.web import api, console, xxl_manage
+from tickwheel.web import api, console, deaths, xxl_manage
 from tickwheel.web.api.common import BODY_TYPES, PROBLEMS, Who
 from tickwheel.web.bodies import ShareMemory
 from tickwheel.web.edges import AnswerWhenStopping
@@ -36,6 +36,7 @@ def create_app(services: Services, links: Links) -> ASGIApp:
     app.state.services = services
     app.state.exporting = asyncio.Lock()
     app.include_router(api.router)
+    app.include_router(deaths.router)
 
     @app.exception_handler(TickwheelError)
     async def explain(request: Request, error: TickwheelError) -> Response:

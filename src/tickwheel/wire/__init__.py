@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 VERSION = 1
 PATH = "/link/{app}"
+DEATH_PATH = "/link/{app}/died"
 MAX_FRAME_BYTES = 32 * 1024 * 1024
 MAX_OFFER_BYTES = 3 * 1024 * 1024
 """A hello's handlers, pools and jobs. They are stored whole, and MariaDB takes 16 MiB with its escaping."""
@@ -92,6 +93,14 @@ class Report(Struct, kw_only=True, omit_defaults=True):
     """Send no more runs. It holds for the rest of the process's life."""
     leaving: bool = False
     """The last report. What it has not reported on by now it never started. It closes once this is acknowledged."""
+
+
+class Death(Struct, kw_only=True):
+    """Posted to `DEATH_PATH` once an executor's process, and all the work of its handlers, has certainly ended."""
+
+    name: Annotated[str, Meta(pattern=r"^[^\x00\ud800-\udfff]{1,190}\Z")]
+    process: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,64}\Z")]
+    """Both as in its hello."""
 
 
 class Welcome(Struct, tag="welcome", kw_only=True):
