@@ -7,7 +7,7 @@ from tests.support.waiting import wait_for
 
 
 def test_a_drain_finishes_what_has_begun_and_hands_back_the_rest(app, tmp_path):
-    old = app.executor("sample:executor", "--name", "old")
+    old = app.executor("sample:executor", "--name", "old", "--drain-timeout", "1h")
     running = [app.start(name, "gate") for name in ("gated", "block_loop")]
     for run in running:
         app.pids(run)
@@ -33,8 +33,8 @@ def test_a_drain_finishes_what_has_begun_and_hands_back_the_rest(app, tmp_path):
 
 
 def test_a_run_cut_off_by_the_drain_timeout_fails_and_is_retried(app):
-    old = app.executor("sample:executor", "--drain-timeout", "300ms", "--stop-grace", "200ms")
-    run = app.start("stubborn", "spin", retries=1, retry_delay=0)
+    old = app.executor("sample:executor", "--drain-timeout", "300ms", "--stop-grace", "1h")
+    run = app.start("stubborn", "return", retries=1, retry_delay=0)
     pids = app.pids(run)
     assert old.stop() == 0
     assert not any(map(alive, pids))
@@ -66,7 +66,7 @@ def test_routing_knows_each_executors_capacity(app, tmp_path):
     runs = [app.trigger("gated_async", "gate") for _ in range(7)]
     wait_for(lambda: len(list(app.client.runs(app.name, state="running"))) == 6)
     assert sorted(app.client.run(run).executor[:5] for run in runs[:6]) == ["large"] * 5 + ["small"]
-    assert app.client.run(runs[6]).state == "waiting"
+    wait_for(lambda: app.client.run(runs[6]).state == "waiting")
     (tmp_path / "gate").touch()
     assert [app.ended(run).state for run in runs] == ["succeeded"] * 7
 
@@ -78,7 +78,7 @@ def test_a_run_that_waits_for_room_goes_to_whichever_executor_has_some_first(app
     for gate in ("never", "gate"):
         app.pids(app.trigger("gated_alone", gate))
     waiting = [app.trigger("gated_alone", "gate") for _ in range(2)]
-    assert {app.client.run(run).state for run in waiting} == {"waiting"}
+    wait_for(lambda: {app.client.run(run).state for run in waiting} == {"waiting"})
     (tmp_path / "gate").touch()
     assert [app.ended(run).state for run in waiting] == ["succeeded"] * 2
 

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import urllib.request
@@ -118,5 +119,6 @@ async def connect_async():
 
 def test_djangos_stale_connections_are_closed_around_each_run(app, site, tmp_path):
     (tmp_path / "connecting.py").write_text(DJANGO_JOBS)
-    app.executor("connecting:executor", "--django", "settings", "--processes", "1", PYTHONPATH=str(tmp_path), **site)
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    app.executor("connecting:executor", "--django", "settings", "--processes", "1", PYTHONPATH=path, **site)
     assert [app.run(name).message for name in ("connect", "connect_async") * 2] == ["fresh"] * 4

@@ -5,9 +5,9 @@ import re
 import signal
 import ssl
 import threading
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
@@ -147,7 +147,7 @@ def test_a_blocked_event_loop_costs_neither_the_heartbeat_nor_plain_handlers(stu
 
 
 def test_runs_beyond_the_pools_wait_and_can_be_stopped_or_handed_back(stub, tmp_path):
-    executor = stub.executor()
+    executor = stub.executor("--drain-timeout", "1h")
     line = stub.accept().welcome()
     for run, gate in enumerate(["first", "never", "second", "never"], 1):
         line.order(run, "gated_alone", gate)
@@ -166,7 +166,7 @@ def test_runs_beyond_the_pools_wait_and_can_be_stopped_or_handed_back(stub, tmp_
 
 
 def test_a_drain_during_an_outage_waits_to_deliver(stub):
-    executor = stub.executor()
+    executor = stub.executor("--drain-timeout", "1h")
     line = stub.accept().welcome().order(1, "pid")
     line.result(1, acknowledge=False)
     line.socket.close()
@@ -184,11 +184,14 @@ def test_a_second_ctrl_c_ends_the_drain_and_a_run_that_will_not_stop_gets_no_res
     executor = stub.executor("--drain-timeout", "1h", "--stop-grace", "0")
     line = stub.accept().welcome().order(1, "deaf_thread", "never")
     line.started(1)
+    warden = executor.warden()
     executor.process.send_signal(signal.SIGINT)
     executor.says("draining").process.send_signal(signal.SIGINT)
     with pytest.raises(ConnectionClosed):
         line.read_until(lambda report: report.results or report.leaving)
     executor.wait()
+    with suppress(psutil.NoSuchProcess):
+        warden.kill()  # the stub cannot take its notice
     assert "would not stop: 1" in executor.output
 
 
@@ -205,7 +208,6 @@ def test_a_log_written_while_the_server_is_away_keeps_head_and_tail_and_comes_be
     stub.executor()
     stub.accept().welcome().order(1, "flood", "3000").socket.close()
     wait_for((tmp_path / "flooded").exists)
-    time.sleep(0.1)
     line = stub.accept().welcome()
     line.result(1)
     chunks = [chunk for report in line.reports for chunk in report.logs]

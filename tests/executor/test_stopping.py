@@ -28,17 +28,16 @@ def test_a_killed_run_is_reported_only_when_its_process_and_all_children_are_dea
     assert app.run("pid").state == "succeeded"
 
 
-def test_a_timeout_first_sets_cancelled_and_then_ends_what_ignores_it(app):
-    app.executor("sample:executor")
-    runs = {name: app.start(name, "never", timeout="1s") for name in ("gated", "gated_thread", "gated_async")}
-    runs["stubborn"] = app.start("stubborn", "spin", timeout="2s")
-    ended = {name: app.ended(run) for name, run in runs.items()}
-    assert {run.state for run in ended.values()} == {"timed_out"}
-    assert all((run.finished_at - run.started_at).total_seconds() >= 0.99 for run in ended.values())
-    assert "saw cancelled" in ended["gated"].message
-    assert "saw cancelled" in ended["gated_thread"].message
-    assert "CancelledError" in ended["gated_async"].message
-    assert not any(map(alive, app.pids(runs["stubborn"])))
+def test_a_timeout_first_sets_cancelled(app):
+    app.executor("sample:executor", "--stop-grace", "1h")
+    assert "saw cancelled" in app.time_out("gated", "never").message
+    assert "saw cancelled" in app.time_out("gated_thread", "never").message
+    assert "CancelledError" in app.time_out("gated_async", "never").message
+
+
+def test_a_timeout_ends_what_ignores_it(app):
+    app.executor(*QUICK)
+    assert not any(map(alive, app.pids(app.time_out("stubborn", "spin").id)))
 
 
 def test_a_thread_that_goes_on_is_not_reported_as_stopped(app, tmp_path):
@@ -85,7 +84,7 @@ def test_many_runs_go_on_at_once_and_idle_workers_retire(app, tmp_path):
 
 
 def test_hooks_run_once_in_each_worker(app, tmp_path):
-    executor = app.executor("sample:executor")
+    executor = app.executor("sample:executor", "--processes", "2")  # so no spare worker is starting at the stop
     workers = {app.pids(app.start("gated", "gate"))[0] for _ in range(2)}
     (tmp_path / "gate").touch()
     assert executor.stop() == 0
