@@ -21,7 +21,7 @@ from tickwheel.model.fields import describe
 from tickwheel.model.values import storable
 from tickwheel.service.core import Services
 from tickwheel.web import api, console, deaths, xxl_manage
-from tickwheel.web.api.common import BODY_TYPES, PROBLEMS, Who
+from tickwheel.web.api.common import BODY_TYPES, PROBLEMS, Caller
 from tickwheel.web.bodies import ShareMemory
 from tickwheel.web.edges import AnswerWhenStopping
 from tickwheel.web.metrics import scrape
@@ -66,8 +66,8 @@ def create_app(services: Services, links: Links) -> ASGIApp:
         return {"status": "ready"}
 
     @app.get("/metrics", tags=["cluster"], response_class=PlainTextResponse, responses=PROBLEMS)
-    async def metrics(who: Who) -> Response:
-        who.need_admin("read the metrics")
+    async def metrics(caller: Caller) -> Response:
+        caller.need_admin("read the metrics")
         return Response(await scrape(services), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/openapi.json", include_in_schema=False)

@@ -13,15 +13,15 @@ from tickwheel.model.alerts import (
     Tested,
 )
 from tickwheel.model.documents import Page
-from tickwheel.web.api.common import Do, Limit, Who, body_of, takes
+from tickwheel.web.api.common import Caller, Limit, Services, body_of, takes
 
 router = APIRouter(tags=["alerts"])
 
 
 @router.get("/incidents")
 async def list_incidents(
-    do: Do,
-    who: Who,
+    services: Services,
+    caller: Caller,
     app: str | None = None,
     job: str | None = None,
     state: IncidentState | None = None,
@@ -29,52 +29,52 @@ async def list_incidents(
     cursor: str | None = None,
 ) -> Page[IncidentInfo]:
     """Newest first."""
-    return await do.alerts.incidents(who, app=app, job=job, state=state, limit=limit, cursor=cursor)
+    return await services.alerts.incidents(caller, app=app, job=job, state=state, limit=limit, cursor=cursor)
 
 
 @router.get("/incidents/{incident_id}")
-async def get_incident(do: Do, who: Who, incident_id: int) -> IncidentInfo:
-    return await do.alerts.incident(who, incident_id)
+async def get_incident(services: Services, caller: Caller, incident_id: int) -> IncidentInfo:
+    return await services.alerts.incident(caller, incident_id)
 
 
 @router.post("/incidents/{incident_id}/close")
-async def close_incident(do: Do, who: Who, incident_id: int) -> IncidentInfo:
+async def close_incident(services: Services, caller: Caller, incident_id: int) -> IncidentInfo:
     """If its cause lasts, a new one opens."""
-    return await do.alerts.close(who, incident_id)
+    return await services.alerts.close(caller, incident_id)
 
 
 @router.get("/channels")
-async def list_channels(do: Do, who: Who) -> Page[ChannelInfo]:
+async def list_channels(services: Services, caller: Caller) -> Page[ChannelInfo]:
     """Without their URLs and secrets, which cannot be read again."""
-    return Page(await do.alerts.channels(who))
+    return Page(await services.alerts.channels(caller))
 
 
 @router.put("/channels/{name}", openapi_extra=takes(ChannelBody))
-async def put_channel(do: Do, who: Who, request: Request, name: str) -> ChannelInfo:
-    return await do.alerts.put_channel(who, name, await body_of(request, ChannelBody))
+async def put_channel(services: Services, caller: Caller, request: Request, name: str) -> ChannelInfo:
+    return await services.alerts.put_channel(caller, name, await body_of(request, ChannelBody))
 
 
 @router.delete("/channels/{name}", status_code=204, response_class=Response)
-async def delete_channel(do: Do, who: Who, name: str) -> None:
-    await do.alerts.delete_channel(who, name)
+async def delete_channel(services: Services, caller: Caller, name: str) -> None:
+    await services.alerts.delete_channel(caller, name)
 
 
 @router.post("/channels/{name}/test", openapi_extra=takes(ChannelTest, required=False))
-async def test_channel(do: Do, who: Who, request: Request, name: str) -> Tested:
+async def test_channel(services: Services, caller: Caller, request: Request, name: str) -> Tested:
     """Send a message now, and answer whether the service took it."""
-    return await do.alerts.test_channel(who, name, (await body_of(request, ChannelTest)).mail_to)
+    return await services.alerts.test_channel(caller, name, (await body_of(request, ChannelTest)).mail_to)
 
 
 @router.get("/silences")
-async def list_silences(do: Do, who: Who) -> Page[SilenceInfo]:
-    return Page(await do.alerts.silences(who))
+async def list_silences(services: Services, caller: Caller) -> Page[SilenceInfo]:
+    return Page(await services.alerts.silences(caller))
 
 
 @router.post("/silences", openapi_extra=takes(Silence))
-async def create_silence(do: Do, who: Who, request: Request) -> SilenceInfo:
-    return await do.alerts.silence(who, await body_of(request, Silence))
+async def create_silence(services: Services, caller: Caller, request: Request) -> SilenceInfo:
+    return await services.alerts.silence(caller, await body_of(request, Silence))
 
 
 @router.delete("/silences/{silence_id}", status_code=204, response_class=Response)
-async def end_silence(do: Do, who: Who, silence_id: int) -> None:
-    await do.alerts.end_silence(who, silence_id)
+async def end_silence(services: Services, caller: Caller, silence_id: int) -> None:
+    await services.alerts.end_silence(caller, silence_id)

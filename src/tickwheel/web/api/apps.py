@@ -10,55 +10,55 @@ from tickwheel.model.documents import (
     Page,
     Rotation,
 )
-from tickwheel.web.api.common import Do, Who, body_of, takes
+from tickwheel.web.api.common import Caller, Services, body_of, takes
 
 router = APIRouter(tags=["apps"])
 
 
 @router.get("/apps")
-async def list_apps(do: Do, who: Who) -> Page[AppInfo]:
-    return Page(await do.apps.all(who))
+async def list_apps(services: Services, caller: Caller) -> Page[AppInfo]:
+    return Page(await services.apps.all(caller))
 
 
 @router.get("/apps/{app}")
-async def get_app(do: Do, who: Who, app: str) -> AppInfo:
-    return (await do.apps.all(who, app))[0]
+async def get_app(services: Services, caller: Caller, app: str) -> AppInfo:
+    return (await services.apps.all(caller, app))[0]
 
 
 @router.delete("/apps/{app}", status_code=204, response_class=Response)
-async def delete_app(do: Do, who: Who, app: str) -> None:
+async def delete_app(services: Services, caller: Caller, app: str) -> None:
     """Only an app without jobs or open runs can be deleted."""
-    await do.apps.delete(who, app)
+    await services.apps.delete(caller, app)
 
 
 @router.post("/apps/{app}/token", openapi_extra=takes(Rotation, required=False))
-async def new_app_token(do: Do, who: Who, request: Request, app: str) -> NewToken:
+async def new_app_token(services: Services, caller: Caller, request: Request, app: str) -> NewToken:
     """Replace the app's token. The new one is shown this once."""
-    return NewToken(await do.apps.new_token(who, app, (await body_of(request, Rotation)).overlap))
+    return NewToken(await services.apps.new_token(caller, app, (await body_of(request, Rotation)).overlap))
 
 
 @router.get("/executors")
-async def list_executors(do: Do, who: Who, app: str | None = None) -> Page[ExecutorInfo]:
-    return Page(await do.apps.executors(who, app))
+async def list_executors(services: Services, caller: Caller, app: str | None = None) -> Page[ExecutorInfo]:
+    return Page(await services.apps.executors(caller, app))
 
 
 @router.get("/nodes")
-async def list_nodes(do: Do, who: Who) -> Page[NodeInfo]:
-    return Page(await do.apps.nodes(who))
+async def list_nodes(services: Services, caller: Caller) -> Page[NodeInfo]:
+    return Page(await services.apps.nodes(caller))
 
 
 @router.post("/apps/{app}/hold", openapi_extra=takes(Hold, required=False))
-async def hold_app(do: Do, who: Who, request: Request, app: str) -> AppInfo:
+async def hold_app(services: Services, caller: Caller, request: Request, app: str) -> AppInfo:
     """A held app takes registrations and results, and fires nothing."""
-    return await do.apps.set_held(who, app, True, (await body_of(request, Hold)).start)
+    return await services.apps.set_held(caller, app, True, (await body_of(request, Hold)).start)
 
 
 @router.post("/apps/{app}/start", openapi_extra=takes(Hold, required=False))
-async def start_app(do: Do, who: Who, request: Request, app: str) -> AppInfo:
+async def start_app(services: Services, caller: Caller, request: Request, app: str) -> AppInfo:
     """Fire the due times from `start` on. Those that are past follow their jobs' grace and misfire rules."""
-    return await do.apps.set_held(who, app, False, (await body_of(request, Hold)).start)
+    return await services.apps.set_held(caller, app, False, (await body_of(request, Hold)).start)
 
 
 @router.post("/apps/{app}/drain", status_code=204, response_class=Response, openapi_extra=takes(Drain))
-async def drain_executor(do: Do, who: Who, request: Request, app: str) -> None:
-    await do.apps.drain(who, app, await body_of(request, Drain))
+async def drain_executor(services: Services, caller: Caller, request: Request, app: str) -> None:
+    await services.apps.drain(caller, app, await body_of(request, Drain))

@@ -17,8 +17,7 @@ from tickwheel.model.documents import (
     validate_document,
 )
 from tickwheel.model.imports import OldAdmin, OldRuns
-from tickwheel.service.callers import Caller
-from tickwheel.service.core import Services
+from tickwheel.service import callers, core
 from tickwheel.web.bodies import BULK, ORDINARY, received
 
 T = TypeVar("T")
@@ -42,21 +41,21 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 
 
-async def _services(request: Request) -> Services:
-    services: Services = request.app.state.services
+async def _services(request: Request) -> core.Services:
+    services: core.Services = request.app.state.services
     return services
 
 
-Do = Annotated[Services, Depends(_services)]
+Services = Annotated[core.Services, Depends(_services)]
 
 
 async def _caller(
-    do: Do, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> Caller:
-    return await do.access.authenticate(bearer.credentials if bearer else None)
+    services: Services, bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+) -> callers.Caller:
+    return await services.access.authenticate(bearer.credentials if bearer else None)
 
 
-Who = Annotated[Caller, Depends(_caller)]
+Caller = Annotated[callers.Caller, Depends(_caller)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 

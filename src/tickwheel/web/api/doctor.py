@@ -5,11 +5,11 @@ from fastapi import APIRouter
 from tickwheel.model.documents import Page
 from tickwheel.model.findings import Finding
 from tickwheel.service.upkeep import doctor
-from tickwheel.web.api.common import Do, Who
+from tickwheel.web.api.common import Caller, Services
 
 router = APIRouter(tags=["cluster"])
 
 
 @router.get("/doctor")
-async def examine(do: Do, who: Who) -> Page[Finding]:
-    return Page(await doctor.examine_for(who, do.context.db))
+async def examine(services: Services, caller: Caller) -> Page[Finding]:
+    return Page(await doctor.examine_for(caller, services.context.db))

@@ -11,7 +11,7 @@ from tickwheel.model.documents import (
     Document,
     Page,
 )
-from tickwheel.web.api.common import Do, Who, body_of, takes
+from tickwheel.web.api.common import Caller, Services, body_of, takes
 
 router = APIRouter(tags=["files"])
 
@@ -22,28 +22,32 @@ def _large(answer: object) -> Response:
 
 
 @router.post("/apply", openapi_extra=takes(Document), response_model=Applied)
-async def apply(do: Do, who: Who, request: Request, dry_run: bool = False, prune: bool = False) -> Response:
+async def apply(
+    services: Services, caller: Caller, request: Request, dry_run: bool = False, prune: bool = False
+) -> Response:
     """Create and update apps and jobs, all or nothing. `prune` deletes the named apps' other jobs from files."""
-    return _large(await do.files.apply(who, await body_of(request, Document), dry_run=dry_run, prune=prune))
+    return _large(await services.files.apply(caller, await body_of(request, Document), dry_run=dry_run, prune=prune))
 
 
 @router.get("/export", response_model=dict[str, list[dict[str, Any]]])
-async def export(do: Do, who: Who, request: Request, app: str | None = None) -> Response:
+async def export(services: Services, caller: Caller, request: Request, app: str | None = None) -> Response:
     """The definitions as a document that `apply` takes, without secrets."""
     async with request.app.state.exporting:  # one at a time, since it takes as much memory as an apply
-        return _large(await do.files.export(who, app))
+        return _large(await services.files.export(caller, app))
 
 
 @router.get("/calendars")
-async def list_calendars(do: Do, who: Who) -> Page[CalendarInfo]:
-    return Page(await do.calendars.all(who))
+async def list_calendars(services: Services, caller: Caller) -> Page[CalendarInfo]:
+    return Page(await services.calendars.all(caller))
 
 
 @router.get("/calendars/{name}/days")
-async def list_days(do: Do, who: Who, name: str, year: Annotated[int, Query(ge=1970, le=2999)]) -> Page[CalendarDay]:
-    return Page(await do.calendars.days(who, name, year))
+async def list_days(
+    services: Services, caller: Caller, name: str, year: Annotated[int, Query(ge=1970, le=2999)]
+) -> Page[CalendarDay]:
+    return Page(await services.calendars.days(caller, name, year))
 
 
 @router.delete("/calendars/{name}", status_code=204, response_class=Response)
-async def delete_calendar(do: Do, who: Who, name: str) -> None:
-    await do.calendars.delete(who, name)
+async def delete_calendar(services: Services, caller: Caller, name: str) -> None:
+    await services.calendars.delete(caller, name)

@@ -46,58 +46,58 @@ async def list_incidents(v: User) -> Response:
     filters = {name: v.filter(name) for name in ("app", "job", "cursor")}
     return await v.page(
         "incidents.html",
-        page=await v.do.alerts.incidents(v.who, state=state, limit=PAGE_SIZE, **filters),
-        apps=await v.overview.app_ids(v.who),
-        operated=await v.overview.app_ids(v.who, Right.OPERATE),
-        silences=await v.do.alerts.silences(v.who),
-        has_channels=bool(await v.do.alerts.channels(v.who)),
+        page=await v.services.alerts.incidents(v.caller, state=state, limit=PAGE_SIZE, **filters),
+        apps=await v.overview.app_ids(v.caller),
+        operated=await v.overview.app_ids(v.caller, Right.OPERATE),
+        silences=await v.services.alerts.silences(v.caller),
+        has_channels=bool(await v.services.alerts.channels(v.caller)),
         fields=SILENCE,
     )
 
 
 @router.post("/incidents/{incident_id}/close")
 async def close_incident(v: User, incident_id: int) -> Response:
-    await v.do.alerts.close(v.who, incident_id)
+    await v.services.alerts.close(v.caller, incident_id)
     return v.done(v.gettext("Closed. If its cause lasts, a new incident opens."))
 
 
 @router.post("/silences")
 async def silence(v: User) -> Response:
-    await v.do.alerts.silence(v.who, validate(TypeAdapter(Silence), await v.read(SILENCE)))
+    await v.services.alerts.silence(v.caller, validate(TypeAdapter(Silence), await v.read(SILENCE)))
     return v.done(v.gettext("Saved."))
 
 
 @router.post("/silences/{silence_id}/end")
 async def end_silence(v: User, silence_id: int) -> Response:
-    await v.do.alerts.end_silence(v.who, silence_id)
+    await v.services.alerts.end_silence(v.caller, silence_id)
     return v.done()
 
 
 @router.get("/channels")
 async def list_channels(v: User) -> Response:
-    return await v.page("channels.html", channels=await v.do.alerts.channels(v.who))
+    return await v.page("channels.html", channels=await v.services.alerts.channels(v.caller))
 
 
 @router.get("/new/channel")
 async def new_channel(v: User) -> Response:
-    v.who.need_admin("change alert channels")
+    v.caller.need_admin("change alert channels")
     return await v.page("channel.html", channel=None, fields=[NAME, *CHANNEL], texts={"default": "on"})
 
 
 @router.post("/new/channel")
 async def create_channel(v: User) -> Response:
-    return await _store(v, await new_name(v, await v.do.alerts.channels(v.who)))
+    return await _store(v, await new_name(v, await v.services.alerts.channels(v.caller)))
 
 
 async def _store(v: Visit, name: str) -> Response:
-    await v.do.alerts.put_channel(v.who, name, validate(_BODY, await v.read(CHANNEL)))
+    await v.services.alerts.put_channel(v.caller, name, validate(_BODY, await v.read(CHANNEL)))
     return v.done(v.gettext("Saved."), "channels")
 
 
 @router.get("/channels/{name}")
 async def show_channel(v: User, name: str) -> Response:
-    v.who.need_admin("change alert channels")
-    channel = find(await v.do.alerts.channels(v.who), name, "channel")
+    v.caller.need_admin("change alert channels")
+    channel = find(await v.services.alerts.channels(v.caller), name, "channel")
     texts = forms.texts_of(CHANNEL, _INFO.dump_python(channel), v.zone)
     return await v.page("channel.html", channel=channel, fields=CHANNEL, texts=texts, test=TEST)
 
@@ -109,7 +109,9 @@ async def save_channel(v: User, name: str) -> Response:
 
 @router.post("/channels/{name}/test")
 async def test_channel(v: User, name: str) -> Response:
-    tested = await v.do.alerts.test_channel(v.who, name, validate(TypeAdapter(ChannelTest), await v.read(TEST)).mail_to)
+    tested = await v.services.alerts.test_channel(
+        v.caller, name, validate(TypeAdapter(ChannelTest), await v.read(TEST)).mail_to
+    )
     if not tested.delivered:
         raise Conflict(v.gettext("The test was not delivered: %(error)s") % {"error": tested.error})
     return v.done(v.gettext("The test was delivered."))
@@ -117,5 +119,5 @@ async def test_channel(v: User, name: str) -> Response:
 
 @router.post("/channels/{name}/delete")
 async def delete_channel(v: User, name: str) -> Response:
-    await v.do.alerts.delete_channel(v.who, name)
+    await v.services.alerts.delete_channel(v.caller, name)
     return v.done(v.gettext("Deleted."), "channels")

@@ -52,12 +52,12 @@ def _document(app: AppInfo) -> dict[str, Any]:
 
 @router.get("/apps")
 async def list_apps(v: User) -> Response:
-    return await v.page("apps.html", apps=await v.do.apps.all(v.who))
+    return await v.page("apps.html", apps=await v.services.apps.all(v.caller))
 
 
 @router.get("/new/app")
 async def new_app(v: User) -> Response:
-    v.who.need_admin("change apps")
+    v.caller.need_admin("change apps")
     return await v.page("app_form.html", app=None, name=NAME, general=GENERAL, folded=FOLDED, texts={})
 
 
@@ -70,21 +70,21 @@ async def create_app(v: User) -> Response:
 
 @router.get("/apps/{app}")
 async def show_app(v: User, app: str) -> Response:
-    (found,) = await v.do.apps.all(v.who, app)
-    return await v.page("app.html", app=found, executors=await v.do.apps.executors(v.who, app), start=FROM)
+    (found,) = await v.services.apps.all(v.caller, app)
+    return await v.page("app.html", app=found, executors=await v.services.apps.executors(v.caller, app), start=FROM)
 
 
 @router.get("/apps/{app}/edit")
 async def edit_app(v: User, app: str) -> Response:
-    v.who.need_admin("change apps")
-    (found,) = await v.do.apps.all(v.who, app)
+    v.caller.need_admin("change apps")
+    (found,) = await v.services.apps.all(v.caller, app)
     texts = forms.texts_of(FIELDS, _document(found), v.zone)
     return await v.page("app_form.html", app=found, general=GENERAL, folded=FOLDED, texts=texts)
 
 
 @router.post("/apps/{app}/edit")
 async def save_app(v: User, app: str) -> Response:
-    (found,) = await v.do.apps.all(v.who, app)
+    (found,) = await v.services.apps.all(v.caller, app)
     await apply_one(v, "apps", await v.read(FIELDS, _document(found)))
     return v.done(v.gettext("Saved."), app_url(app))
 
@@ -92,27 +92,29 @@ async def save_app(v: User, app: str) -> Response:
 @router.post("/apps/{app}/token")
 async def new_token(v: User, app: str) -> Response:
     rotation = validate(TypeAdapter(Rotation), {"overlap": (await v.texts()).get("overlap", "0s")})
-    return await v.page("secret.html", token=await v.do.apps.new_token(v.who, app, rotation.overlap))
+    return await v.page("secret.html", token=await v.services.apps.new_token(v.caller, app, rotation.overlap))
 
 
 @router.post("/apps/{app}/drain")
 async def drain(v: User, app: str) -> Response:
-    await v.do.apps.drain(v.who, app, validate(TypeAdapter(Drain), await v.texts()))
+    await v.services.apps.drain(v.caller, app, validate(TypeAdapter(Drain), await v.texts()))
     return v.done()
 
 
 @router.post("/apps/{app}/hold")
 async def hold(v: User, app: str, held: bool) -> Response:
-    await v.do.apps.set_held(v.who, app, held, validate(TypeAdapter(Hold), await v.read(FROM)).start)
+    await v.services.apps.set_held(v.caller, app, held, validate(TypeAdapter(Hold), await v.read(FROM)).start)
     return v.done(v.gettext("Saved."))
 
 
 @router.post("/apps/{app}/delete")
 async def delete_app(v: User, app: str) -> Response:
-    await v.do.apps.delete(v.who, app)
+    await v.services.apps.delete(v.caller, app)
     return v.done(v.gettext("Deleted."), "apps")
 
 
 @router.get("/nodes")
 async def list_nodes(v: User) -> Response:
-    return await v.page("nodes.html", nodes=await v.do.apps.nodes(v.who), this_node=v.do.engine.lease.node_id)
+    return await v.page(
+        "nodes.html", nodes=await v.services.apps.nodes(v.caller), this_node=v.services.engine.lease.node_id
+    )

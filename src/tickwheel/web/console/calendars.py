@@ -39,7 +39,7 @@ router = new_router()
 
 
 async def _find(v: Visit, name: str) -> CalendarInfo:
-    return find(await v.do.calendars.all(v.who), name, "calendar")
+    return find(await v.services.calendars.all(v.caller), name, "calendar")
 
 
 def _shown(v: Visit, calendar: CalendarInfo) -> dict[str, Any]:
@@ -65,12 +65,12 @@ async def _store(v: Visit, entry: dict[str, Any], *, new: bool) -> Response:
 
 @router.get("/calendars")
 async def list_calendars(v: User) -> Response:
-    return await v.page("calendars.html", calendars=await v.do.calendars.all(v.who))
+    return await v.page("calendars.html", calendars=await v.services.calendars.all(v.caller))
 
 
 @router.get("/new/calendar")
 async def new_calendar(v: User) -> Response:
-    v.who.need_admin("change calendars")
+    v.caller.need_admin("change calendars")
     return await v.page("calendar.html", calendar=None, fields=[NAME, *FIELDS], texts={})
 
 
@@ -82,7 +82,7 @@ async def create_calendar(v: User) -> Response:
 @router.get("/calendars/{name}")
 async def show_calendar(v: User, name: str, year: Annotated[int | None, Query(ge=1970, le=2999)] = None) -> Response:
     calendar, year = await _find(v, name), year or v.now.astimezone(v.zone).year
-    days = await v.do.calendars.days(v.who, name, year)
+    days = await v.services.calendars.days(v.caller, name, year)
     months = [list(month) for _, month in groupby(days, key=lambda each: each.day.month)]
     texts = forms.texts_of(FIELDS, _shown(v, calendar), v.zone)
     return await v.page("calendar.html", calendar=calendar, year=year, months=months, fields=FIELDS, texts=texts)
@@ -95,5 +95,5 @@ async def save_calendar(v: User, name: str) -> Response:
 
 @router.post("/calendars/{name}/delete")
 async def delete_calendar(v: User, name: str) -> Response:
-    await v.do.calendars.delete(v.who, name)
+    await v.services.calendars.delete(v.caller, name)
     return v.done(v.gettext("Deleted."), "calendars")

@@ -31,14 +31,14 @@ async def _form_values(v: Visit, app: str | None, spec: JobSpec | None) -> dict[
     texts = forms.texts_of(job_fields.ALL, usual if spec is None else _document(spec), v.zone)
     texts["_when"] = next((kind for kind in job_fields.WHEN_SWITCH if texts.get(kind)), "never" if spec else "cron")
     texts["_what"] = "script" if texts["script.source"] else "handler"
-    executors = await v.do.apps.executors(v.who, app)
+    executors = await v.services.apps.executors(v.caller, app)
     return {
         "fields": job_fields,
         "texts": texts,
         "usual": forms.texts_of(job_fields.ALL, usual, v.zone),
         "offers": {
             "handler": sorted({handler for each in executors for handler in each.handlers or ()})[:500],
-            "calendar": [each.name for each in await v.do.calendars.all(v.who)],
+            "calendar": [each.name for each in await v.services.calendars.all(v.caller)],
         },
     }
 
@@ -52,31 +52,35 @@ async def _read(v: Visit, original: JobSpec | None) -> JobBody:
 
 @router.get("/new/job")
 async def new_job(v: User) -> Response:
-    apps = await v.overview.app_ids(v.who, Right.DEFINE)
+    apps = await v.overview.app_ids(v.caller, Right.DEFINE)
     app, copied = v.filter("app"), v.filter("copy")
-    model = await v.do.jobs.get(v.who, app, copied) if app and copied else None
+    model = await v.services.jobs.get(v.caller, app, copied) if app and copied else None
     return await v.page("job_new.html", apps=apps, app=app, model=model, **await _form_values(v, app, model))
 
 
 @router.post("/new/job")
 async def create_job(v: User) -> Response:
     texts = await v.texts()
-    model = await v.do.jobs.get(v.who, texts.get("_copy_app", ""), texts["_copy"]) if texts.get("_copy") else None
+    model = (
+        await v.services.jobs.get(v.caller, texts.get("_copy_app", ""), texts["_copy"]) if texts.get("_copy") else None
+    )
     body = dataclasses.replace(await _read(v, model), paused="paused" in texts)
-    job = await v.do.jobs.put(
-        v.who, texts.get("app", ""), texts.get("name", ""), body, source=Source.CONSOLE, version=0
+    job = await v.services.jobs.put(
+        v.caller, texts.get("app", ""), texts.get("name", ""), body, source=Source.CONSOLE, version=0
     )
     return v.done(v.gettext("The job has been created."), job_url(job.app, job.name))
 
 
 @router.get(JOB + "/edit")
 async def edit_job(v: User, app: str, job: str) -> Response:
-    found = await v.do.jobs.get(v.who, app, job)
+    found = await v.services.jobs.get(v.caller, app, job)
     return await job_page(v, "job_edit.html", found, **await _form_values(v, app, found))
 
 
 async def _version(v: Visit, job: JobInfo, number: int) -> JobVersion:
-    for each in (await v.do.jobs.versions(v.who, job.app, job.name, limit=1, cursor=str(max(number, 0) + 1))).items:
+    for each in (
+        await v.services.jobs.versions(v.caller, job.app, job.name, limit=1, cursor=str(max(number, 0) + 1))
+    ).items:
         if each.version == number:
             return each
     raise NotFound(f"job {job.app}/{job.name} has no version {number}")
@@ -85,15 +89,15 @@ async def _version(v: Visit, job: JobInfo, number: int) -> JobVersion:
 @router.post(JOB + "/edit")
 async def save_job(v: User, app: str, job: str, version: int, over: int | None = None) -> Response:
     """`version` is the one that the form was filled from, and `over` a later one that the user has seen since."""
-    current = await v.do.jobs.get(v.who, app, job)
+    current = await v.services.jobs.get(v.caller, app, job)
     began_with = (await _version(v, current, version)).definition
     body = await _read(v, began_with)
     try:
-        await v.do.jobs.put(v.who, app, job, body, source=Source.CONSOLE, version=over or version)
+        await v.services.jobs.put(v.caller, app, job, body, source=Source.CONSOLE, version=over or version)
     except Conflict:
-        if (current := await v.do.jobs.get(v.who, app, job)).version == (over or version):
+        if (current := await v.services.jobs.get(v.caller, app, job)).version == (over or version):
             raise
-        changes = (await v.do.audit.page(v.who, app=app, target=f"{app}/{job}", limit=20)).items
+        changes = (await v.services.audit.page(v.caller, app=app, target=f"{app}/{job}", limit=20)).items
         actor = next((each.actor for each in changes if each.action == "job.update"), "?")
         before, after = _document(began_with), _document(current)
         return await v.page("job_conflict.html", 409, job=current, actor=actor, before=before, after=after)
@@ -114,12 +118,12 @@ async def preview(v: User) -> Response:
 
 @router.get(JOB + "/versions")
 async def versions(v: User, app: str, job: str) -> Response:
-    found = await v.do.jobs.get(v.who, app, job)
-    page = await v.do.jobs.versions(v.who, app, job, limit=VERSIONS_A_PAGE + 1, cursor=v.filter("cursor"))
+    found = await v.services.jobs.get(v.caller, app, job)
+    page = await v.services.jobs.versions(v.caller, app, job, limit=VERSIONS_A_PAGE + 1, cursor=v.filter("cursor"))
     shown = page.items[:VERSIONS_A_PAGE]
     documents = {each.version: _document(each.definition) for each in page.items}
     first = {each.version: _document(each.definition, brief=True) for each in shown if each.version == 1}
-    changes = (await v.do.audit.page(v.who, app=app, target=f"{app}/{job}", limit=200)).items
+    changes = (await v.services.audit.page(v.caller, app=app, target=f"{app}/{job}", limit=200)).items
     actors = {each.at: each.actor for each in changes if each.action in ("job.create", "job.update")}
     cursor = shown[-1].version if len(page.items) > len(shown) else None
     return await job_page(
@@ -129,7 +133,7 @@ async def versions(v: User, app: str, job: str) -> Response:
 
 @router.post(JOB + "/revert")
 async def revert(v: User, app: str, job: str, to: int, version: int) -> Response:
-    wanted = await _version(v, await v.do.jobs.get(v.who, app, job), to)
+    wanted = await _version(v, await v.services.jobs.get(v.caller, app, job), to)
     body = validate(_BODY, _document(wanted.definition))
-    await v.do.jobs.put(v.who, app, job, body, source=Source.CONSOLE, version=version)
+    await v.services.jobs.put(v.caller, app, job, body, source=Source.CONSOLE, version=version)
     return v.done(v.gettext("The job is as it was in version %(number)s.") % {"number": to})

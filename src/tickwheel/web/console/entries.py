@@ -40,10 +40,10 @@ async def apply_one(v: Visit, section: str, entry: dict[str, Any], *, new: bool 
     """Store one entry of a jobs file. With `new`, refuse to replace one. Gives the warnings, if there are any."""
     document = validate(DOCUMENT, {section: [entry]})
     if new:
-        trial = await v.do.files.apply(v.who, document, dry_run=True)
+        trial = await v.services.files.apply(v.caller, document, dry_run=True)
         if not any(change.action == "create" for change in trial.changes):
             raise _name_taken(v)
-    return "\n".join((await v.do.files.apply(v.who, document)).warnings)
+    return "\n".join((await v.services.files.apply(v.caller, document)).warnings)
 
 
 def _name_taken(v: Visit) -> Conflict:

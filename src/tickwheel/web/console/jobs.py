@@ -50,11 +50,11 @@ _NOTICES = {
 @router.get("/jobs")
 async def list_jobs(v: User) -> Response:
     state = validate(_FILTER, {"state": v.filter("state")})["state"]
-    page = await v.do.jobs.page(
-        v.who, app=v.filter("app"), state=state, search=v.filter("q"), limit=PAGE_SIZE, cursor=v.filter("cursor")
+    page = await v.services.jobs.page(
+        v.caller, app=v.filter("app"), state=state, search=v.filter("q"), limit=PAGE_SIZE, cursor=v.filter("cursor")
     )
-    apps, recent = await v.overview.app_ids(v.who), await v.overview.recent(v.who, page.items)
-    may = {right.name: any(v.who.may(right, each) for each in apps.values()) for right in Right}
+    apps, recent = await v.overview.app_ids(v.caller), await v.overview.recent(v.caller, page.items)
+    may = {right.name: any(v.caller.may(right, each) for each in apps.values()) for right in Right}
     return await v.page("jobs.html", page=page, apps=apps, recent=recent, may=may)
 
 
@@ -67,7 +67,7 @@ async def act_on_jobs(v: User, action: Literal["pause", "resume", "delete", "tri
     if action == "trigger":
         await _trigger_each(v, jobs)
     else:
-        await v.do.jobs.change(v.who, action, jobs)
+        await v.services.jobs.change(v.caller, action, jobs)
     return v.done(v.gettext(_NOTICES[action]) % {"count": len(jobs)}, "jobs" if v.filter("leave") else None)
 
 
@@ -76,7 +76,7 @@ async def _trigger_each(v: Visit, jobs: list[tuple[str, str]]) -> None:
     refused: dict[str, TickwheelError] = {}
     for app, name in jobs:
         try:
-            await v.do.fires.trigger(v.who, app, name, Trigger())
+            await v.services.fires.trigger(v.caller, app, name, Trigger())
         except TickwheelError as error:
             refused[f"{app}/{name}"] = error
     if len(refused) == len(jobs):
@@ -92,31 +92,31 @@ async def next_times(v: Visit, when: When, app: str | None, job: str | None) -> 
         return None
     names: dict[str, Any] = {key: name for key, name in (("app", app), ("job", job)) if name and is_name(name)}
     fields = {each.name: getattr(when, each.name) for each in dataclasses.fields(When)}
-    return (await v.do.jobs.preview(v.who, Preview(**fields, **names))).times
+    return (await v.services.jobs.preview(v.caller, Preview(**fields, **names))).times
 
 
 async def job_page(v: Visit, template: str, job: JobInfo, /, **values: Any) -> Response:
     """One of the tabs under a job's heading."""
-    app_id = (await v.overview.app_ids(v.who)).get(job.app)
-    may = {right.name: v.who.may(right, app_id) for right in Right}
-    executors = await v.do.apps.executors(v.who, job.app) if may["TRIGGER"] else []
+    app_id = (await v.overview.app_ids(v.caller)).get(job.app)
+    may = {right.name: v.caller.may(right, app_id) for right in Right}
+    executors = await v.services.apps.executors(v.caller, job.app) if may["TRIGGER"] else []
     return await v.page(template, job=job, may=may, executors=executors, backfill=BACKFILL, **values)
 
 
 @router.get(JOB)
 async def show_job(v: User, app: str, job: str) -> Response:
-    found = await v.do.jobs.get(v.who, app, job)
+    found = await v.services.jobs.get(v.caller, app, job)
     states = set(State) - {State.SCHEDULED}
-    history = await v.do.runs.page(v.who, app=app, job=job, states=states, limit=PAGE_SIZE, cursor=None)
+    history = await v.services.runs.page(v.caller, app=app, job=job, states=states, limit=PAGE_SIZE, cursor=None)
     times = await next_times(v, found, app, job) if found.state is JobState.ACTIVE else None
-    incidents = (await v.do.alerts.incidents(v.who, app=app, job=job, state=IncidentState.OPEN)).items
+    incidents = (await v.services.alerts.incidents(v.caller, app=app, job=job, state=IncidentState.OPEN)).items
     return await job_page(v, "job.html", found, history=history, times=times, incidents=incidents, clearing=CLEARING)
 
 
 @router.get(JOB + "/why")
 async def explain(v: User, app: str, job: str) -> Response:
-    found = await v.do.jobs.get(v.who, app, job)
-    answer = await v.do.why.explain(v.who, app, job, v.instant("at"))
+    found = await v.services.jobs.get(v.caller, app, job)
+    answer = await v.services.why.explain(v.caller, app, job, v.instant("at"))
     facts = {name: _fact(v, name, value) for name, value in answer.facts.items()}
     sentence = v.gettext(SENTENCES[answer.code]).format_map(facts)
     return await job_page(v, "job_why.html", found, fields=ASKED_TIME, sentence=sentence, facts=answer.facts)
@@ -130,23 +130,23 @@ def _fact(v: Visit, name: str, value: object) -> object:
 
 @router.post(JOB + "/trigger")
 async def trigger(v: User, app: str, job: str) -> Response:
-    texts, own = await v.texts(), (await v.do.jobs.get(v.who, app, job)).params
+    texts, own = await v.texts(), (await v.services.jobs.get(v.caller, app, job)).params
     params = forms.read(_PARAMS, texts, v.zone, {"params": own}).get("params", "") if "params" in texts else own
     asked = validate(_TRIGGER, {"params": None if params == own else params, "executor": texts.get("executor") or None})
-    runs = await v.do.fires.trigger(v.who, app, job, asked)
+    runs = await v.services.fires.trigger(v.caller, app, job, asked)
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
 
 
 @router.post(JOB + "/backfill")
 async def backfill(v: User, app: str, job: str) -> Response:
     asked = validate(_BACKFILL, await v.read(BACKFILL))
-    count = await v.do.fires.backfill(v.who, app, job, asked)
+    count = await v.services.fires.backfill(v.caller, app, job, asked)
     return v.done(v.gettext("Fires to be backfilled: %(count)s.") % {"count": count})
 
 
 @router.post(JOB + "/clear")
 async def clear_history(v: User, app: str, job: str) -> Response:
-    found, app_ids = await v.do.jobs.get(v.who, app, job), await v.overview.app_ids(v.who)
+    found, app_ids = await v.services.jobs.get(v.caller, app, job), await v.overview.app_ids(v.caller)
     age = validate(_CLEARING, {"older_than": "", **await v.read(CLEARING)})["older_than"]
-    await XxlRuns(v.do.context).clear(v.who, group=app_ids[app], job_id=found.id, older_than=age, keep=0)
+    await XxlRuns(v.services.context).clear(v.caller, group=app_ids[app], job_id=found.id, older_than=age, keep=0)
     return v.done(v.gettext("Deleted."))

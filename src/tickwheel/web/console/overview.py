@@ -33,25 +33,31 @@ def _series(totals: list[Total]) -> dict[str, list[Any]]:
 
 @router.get("/")
 async def show_overview(v: User) -> Response:
-    who, do = v.who, v.do
+    caller, services = v.caller, v.services
     week = v.filter("over") == "week"
-    totals = await (do.totals.over(who, by=Period.DAY, start=v.now - timedelta(6)) if week else do.totals.over(who))
-    incidents = (await do.alerts.incidents(who, state=IncidentState.OPEN, limit=SHOWN + 1)).items
+    totals = await (
+        services.totals.over(caller, by=Period.DAY, start=v.now - timedelta(6))
+        if week
+        else services.totals.over(caller)
+    )
+    incidents = (await services.alerts.incidents(caller, state=IncidentState.OPEN, limit=SHOWN + 1)).items
     started = sum(total.started for total in totals)
     return await v.page(
         "overview.html",
         most=SHOWN,
         week=week,
-        health=await v.overview.health(who),
-        has_apps=bool(await v.overview.app_ids(who)),
-        refusals=await do.xxl.refusals(who) if who.is_admin else [],
-        clocks=[n for n in await do.apps.nodes(who) if abs(n.clock_offset_ms) > CLOCK_OFF_MS] if who.is_admin else [],
-        failures=(await do.runs.page(who, app=None, job=None, states=TROUBLE, limit=SHOWN, cursor=None)).items,
+        health=await v.overview.health(caller),
+        has_apps=bool(await v.overview.app_ids(caller)),
+        refusals=await services.xxl.refusals(caller) if caller.is_admin else [],
+        clocks=[n for n in await services.apps.nodes(caller) if abs(n.clock_offset_ms) > CLOCK_OFF_MS]
+        if caller.is_admin
+        else [],
+        failures=(await services.runs.page(caller, app=None, job=None, states=TROUBLE, limit=SHOWN, cursor=None)).items,
         incidents=incidents,
         reported={each.app for each in incidents[:SHOWN] if each.cause is IncidentCause.NO_EXECUTOR},
-        channels=[each for each in await do.alerts.channels(who) if each.error] if who.is_admin else [],
+        channels=[each for each in await services.alerts.channels(caller) if each.error] if caller.is_admin else [],
         series=_series(totals),
         late=sum(total.late for total in totals),
         mean_lateness=sum((t.mean_lateness_ms or 0) * t.started for t in totals) / started if started else None,
-        load=await v.console.forecast.coming_hour(who),
+        load=await v.console.forecast.coming_hour(caller),
     )

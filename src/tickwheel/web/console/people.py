@@ -53,7 +53,9 @@ async def login_page(v: Anybody) -> Response:
 async def log_in(v: Anybody) -> Response:
     texts = await v.texts()
     try:
-        token = await v.do.users.log_in(texts.get("name", ""), texts.get("password", ""), face=FACE, address=v.address)
+        token = await v.services.users.log_in(
+            texts.get("name", ""), texts.get("password", ""), face=FACE, address=v.address
+        )
     except Unauthorized:
         raise Unauthorized(v.gettext("The user name or the password is wrong.")) from None
     except Throttled:
@@ -66,7 +68,7 @@ async def log_in(v: Anybody) -> Response:
 
 @router.post("/sign-out")
 async def log_out(v: User) -> Response:
-    await v.do.users.log_out(v.who)
+    await v.services.users.log_out(v.caller)
     response = v.done(go="sign-in")
     v.set_session(response, "", 0)
     return response
@@ -74,61 +76,63 @@ async def log_out(v: User) -> Response:
 
 @router.get("/account")
 async def account(v: User) -> Response:
-    tokens = [each for each in await v.do.users.tokens(v.who) if each.user == v.who.name]
+    tokens = [each for each in await v.services.users.tokens(v.caller) if each.user == v.caller.name]
     return await v.page("account.html", tokens=tokens, password=PASSWORD, token=TOKEN)
 
 
 @router.post("/account/password")
 async def change_password(v: User) -> Response:
-    await v.do.users.change_password(v.who, validate(TypeAdapter(PasswordChange), await v.read(PASSWORD)), v.address)
+    await v.services.users.change_password(
+        v.caller, validate(TypeAdapter(PasswordChange), await v.read(PASSWORD)), v.address
+    )
     return v.done(v.gettext("Your password has been changed."))
 
 
 @router.post("/tokens")
 async def new_token(v: User) -> Response:
     asked = validate(TypeAdapter(TokenRequest), await v.read(TOKEN))
-    return await v.page("secret.html", token=await v.do.users.new_token(v.who, asked))
+    return await v.page("secret.html", token=await v.services.users.new_token(v.caller, asked))
 
 
 @router.post("/tokens/{token_id}/revoke")
 async def revoke(v: User, token_id: str) -> Response:
-    await v.do.users.revoke(v.who, token_id)
+    await v.services.users.revoke(v.caller, token_id)
     return v.done(v.gettext("Revoked."))
 
 
 @router.get("/users")
 async def list_users(v: User) -> Response:
-    return await v.page("users.html", users=await v.do.users.all(v.who))
+    return await v.page("users.html", users=await v.services.users.all(v.caller))
 
 
 async def _user_page(v: Visit, user: UserInfo | None) -> Response:
-    tokens = [each for each in await v.do.users.tokens(v.who) if user and each.user == user.name]
+    tokens = [each for each in await v.services.users.tokens(v.caller) if user and each.user == user.name]
     texts = forms.texts_of(USER, TypeAdapter(UserInfo).dump_python(user), v.zone) if user else {}
-    fields, apps = USER if user else [NAME, *USER], await v.overview.app_ids(v.who)
+    fields, apps = USER if user else [NAME, *USER], await v.overview.app_ids(v.caller)
     return await v.page("user.html", user=user, fields=fields, texts=texts, apps=apps, tokens=tokens)
 
 
 async def _store_user(v: Visit, name: str) -> Response:
     chosen = (await v.texts()).items()
     roles = {field.removeprefix("roles."): role for field, role in chosen if field.startswith("roles.") and role}
-    await v.do.users.put(v.who, name, validate(TypeAdapter(UserBody), await v.read(USER) | {"roles": roles}))
+    await v.services.users.put(v.caller, name, validate(TypeAdapter(UserBody), await v.read(USER) | {"roles": roles}))
     return v.done(v.gettext("Saved."), "users")
 
 
 @router.get("/new/user")
 async def new_user(v: User) -> Response:
-    v.who.need_admin("change users")
+    v.caller.need_admin("change users")
     return await _user_page(v, None)
 
 
 @router.post("/new/user")
 async def create_user(v: User) -> Response:
-    return await _store_user(v, await new_name(v, await v.do.users.all(v.who)))
+    return await _store_user(v, await new_name(v, await v.services.users.all(v.caller)))
 
 
 @router.get("/users/{name}")
 async def show_user(v: User, name: str) -> Response:
-    return await _user_page(v, find(await v.do.users.all(v.who), name, "user"))
+    return await _user_page(v, find(await v.services.users.all(v.caller), name, "user"))
 
 
 @router.post("/users/{name}")
@@ -138,12 +142,12 @@ async def save_user(v: User, name: str) -> Response:
 
 @router.post("/users/{name}/delete")
 async def delete_user(v: User, name: str) -> Response:
-    await v.do.users.delete(v.who, name)
+    await v.services.users.delete(v.caller, name)
     return v.done(v.gettext("Deleted."), "users")
 
 
 @router.get("/audit")
 async def audit_trail(v: User) -> Response:
     filters = {name: v.filter(name) for name in ("app", "target", "actor", "cursor")}
-    page = await v.do.audit.page(v.who, limit=PAGE_SIZE, **filters)
-    return await v.page("audit.html", page=page, apps=await v.overview.app_ids(v.who))
+    page = await v.services.audit.page(v.caller, limit=PAGE_SIZE, **filters)
+    return await v.page("audit.html", page=page, apps=await v.overview.app_ids(v.caller))

@@ -29,15 +29,17 @@ async def list_runs(v: User) -> Response:
     job, cursor = v.filter("job"), v.filter("cursor")
     if job and not cursor and (until := v.instant("until")):  # one job's runs are listed by due time
         cursor = f"{max(to_ms(until), 0) + 1000}_0"
-    page = await v.do.runs.page(v.who, app=v.filter("app"), job=job, states=states, limit=PAGE_SIZE, cursor=cursor)
-    return await v.page("runs.html", page=page, apps=await v.overview.app_ids(v.who))
+    page = await v.services.runs.page(
+        v.caller, app=v.filter("app"), job=job, states=states, limit=PAGE_SIZE, cursor=cursor
+    )
+    return await v.page("runs.html", page=page, apps=await v.overview.app_ids(v.caller))
 
 
 @router.get("/runs/{run_id}")
 async def show_run(v: User, run_id: int) -> Response:
-    run, fire = await v.do.runs.get(v.who, run_id), await v.do.runs.fire(v.who, run_id)
-    routing = await v.overview.routing(v.who, run_id)
-    steps = await v.do.fires.workflow_of_run(v.who, run_id) if routing.in_workflow else []
+    run, fire = await v.services.runs.get(v.caller, run_id), await v.services.runs.fire(v.caller, run_id)
+    routing = await v.overview.routing(v.caller, run_id)
+    steps = await v.services.fires.workflow_of_run(v.caller, run_id) if routing.in_workflow else []
     runs = [*fire, *(each for step in steps for each in step.runs)]
     return await v.page(
         "run.html",
@@ -49,25 +51,25 @@ async def show_run(v: User, run_id: int) -> Response:
         going=any(each.state in OPEN for each in runs),
         resumable=any(each.state in TROUBLE | {State.KILLED} for each in runs),
         on_xxl=bool(run.executor) and link_of(run.executor or "") is LinkKind.XXL,
-        may_operate=run.app in await v.overview.app_ids(v.who, Right.OPERATE),
+        may_operate=run.app in await v.overview.app_ids(v.caller, Right.OPERATE),
     )
 
 
 @router.get("/runs/{run_id}/log")
 async def read_log(v: User, run_id: int, offset: Annotated[int, Query(ge=0, le=2**62)] = 0) -> Response:
-    page = await v.do.runs.log(v.who, run_id, offset)
+    page = await v.services.runs.log(v.caller, run_id, offset)
     return JSONResponse({"text": page.text, "offset": page.next_offset, "finished": page.finished})
 
 
 @router.get("/runs/{run_id}/log.txt")
 async def download_log(v: User, run_id: int) -> Response:
-    first = await v.do.runs.log(v.who, run_id)
+    first = await v.services.runs.log(v.caller, run_id)
 
     async def pages() -> AsyncIterator[str]:
         page = first
         while page.text:
             yield page.text
-            page = await v.do.runs.log(v.who, run_id, page.next_offset)
+            page = await v.services.runs.log(v.caller, run_id, page.next_offset)
 
     headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.log"'}
     return StreamingResponse(pages(), media_type="text/plain", headers=headers)
@@ -75,7 +77,7 @@ async def download_log(v: User, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/kill")
 async def kill(v: User, run_id: int) -> Response:
-    _, *others = await v.do.runs.kill(v.who, run_id)
+    _, *others = await v.services.runs.kill(v.caller, run_id)
     if others:
         notice = v.gettext("The kill is on its way. Other runs of the job that it also ends: %(count)s.")
         return v.done(notice % {"count": len(others)})
@@ -84,17 +86,17 @@ async def kill(v: User, run_id: int) -> Response:
 
 @router.post("/runs/{run_id}/rerun")
 async def rerun(v: User, run_id: int) -> Response:
-    runs = await v.do.fires.rerun(v.who, run_id)
+    runs = await v.services.fires.rerun(v.caller, run_id)
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
 
 
 @router.post("/runs/{run_id}/resume")
 async def resume_workflow(v: User, run_id: int) -> Response:
-    await v.do.fires.resume(v.who, run_id)
+    await v.services.fires.resume(v.caller, run_id)
     return v.done(v.gettext("The steps that failed are running again."))
 
 
 @router.post("/runs/{run_id}/backfill")
 async def backfill_missed(v: User, run_id: int) -> Response:
-    count = await v.do.fires.backfill_missed(v.who, run_id)
+    count = await v.services.fires.backfill_missed(v.caller, run_id)
     return v.done(v.gettext("Fires to be backfilled: %(count)s.") % {"count": count})

@@ -57,26 +57,26 @@ class Console:
 
 
 class Visit:
-    who: Caller
+    caller: Caller
     """Set once the session is checked."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.console: Console = request.app.state.console
-        self.do: Services = self.console.services
+        self.services: Services = self.console.services
         self.overview: Overview = self.console.overview
         self.nonce = secrets.token_urlsafe(16)
-        self.now = from_ms(self.do.context.now())
+        self.now = from_ms(self.services.context.now())
         self.base = base_of(request.scope)
         self.path = quote(request.scope["path"].lstrip("/"), safe="/@")
         self.query = request.query_params
         self.language = choose_language(request.cookies.get("tickwheel_language"), request.headers)
         self.theme = request.cookies.get("tickwheel_theme", "")
-        self.cluster_zone = self.do.engine.zone
+        self.cluster_zone = self.services.engine.zone
         self.zone = self._zone()
         self.cluster = request.headers.get("Host", "")
         # Cookies ignore ports, so two clusters on one host need names of their own.
-        self.cookie = f"tickwheel_session_{self.do.engine.cluster_id[:8]}"
+        self.cookie = f"tickwheel_session_{self.services.engine.cluster_id[:8]}"
         self.session = request.cookies.get(self.cookie, "")
         self.csrf_token = hmac.digest(self.session.encode(), b"csrf", "sha256").hex()
         self.gettext = translations(self.language).gettext
@@ -90,7 +90,7 @@ class Visit:
 
     @property
     def logged_in(self) -> bool:
-        return hasattr(self, "who")
+        return hasattr(self, "caller")
 
     @property
     def hue(self) -> int:
@@ -197,7 +197,7 @@ async def _anybody(request: Request) -> Visit:
 
 async def _user(request: Request) -> Visit:
     visit: Visit = request.state.visit
-    visit.who = await visit.do.access.authenticate(visit.session, session=FACE)
+    visit.caller = await visit.services.access.authenticate(visit.session, session=FACE)
     return await _anybody(request)
 
 

@@ -15,22 +15,22 @@ router = new_router()
 
 async def _latest_fire(v: Visit, steps: list[Step]) -> tuple[int | None, list[Step]]:
     """A run of the workflow's latest fire, and the steps with their runs in it."""
-    latest = (await v.overview.latest(v.who, [(step.app, step.job) for step in steps])).values()
+    latest = (await v.overview.latest(v.caller, [(step.app, step.job) for step in steps])).values()
     if not latest:
         return None, steps
     run_id = max(latest, key=lambda run: (run.due_at, -run.id)).id
-    return run_id, await v.do.fires.workflow_of_run(v.who, run_id)
+    return run_id, await v.services.fires.workflow_of_run(v.caller, run_id)
 
 
 @router.get("/workflows")
 async def list_workflows(v: User, cursor: Annotated[int, Query(ge=0)] = 0) -> Response:
-    page = await v.overview.workflows(v.who, offset=cursor, limit=WORKFLOWS_A_PAGE)
-    latest = await v.overview.latest(v.who, [(step.app, step.job) for steps in page.items for step in steps])
+    page = await v.overview.workflows(v.caller, offset=cursor, limit=WORKFLOWS_A_PAGE)
+    latest = await v.overview.latest(v.caller, [(step.app, step.job) for steps in page.items for step in steps])
     return await v.page("workflows.html", workflows=page.items, latest=latest, cursor=page.next_cursor)
 
 
 @router.get(JOB + "/workflow")
 async def show_workflow(v: User, app: str, job: str) -> Response:
-    found, steps = await v.do.jobs.get(v.who, app, job), await v.do.fires.workflows(v.who, app, job)
+    found, steps = await v.services.jobs.get(v.caller, app, job), await v.services.fires.workflows(v.caller, app, job)
     run_id, steps = await _latest_fire(v, steps) if len(steps) > 1 else (None, [])
     return await job_page(v, "job_workflow.html", found, steps=steps, run_id=run_id)

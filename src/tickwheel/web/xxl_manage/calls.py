@@ -40,8 +40,8 @@ def _number(name: str, text: str) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    do: Services
-    who: Caller
+    services: Services
+    caller: Caller
     fields: Mapping[str, list[str]]
     new_cookie: bool
 

@@ -13,7 +13,7 @@ from tickwheel.web.xxl_manage.calls import Call, envelope, serves
 
 async def _groups(call: Call) -> list[dict[str, Any]]:
     online = defaultdict(list)
-    for executor in await call.do.apps.executors(call.who):
+    for executor in await call.services.apps.executors(call.caller):
         if executor.online:
             online[executor.app].append(executor.name)
     return [
@@ -27,7 +27,7 @@ async def _groups(call: Call) -> list[dict[str, Any]]:
             "registryList": addresses or None,
             "updateTime": None,
         }
-        for app in await call.do.apps.all(call.who)
+        for app in await call.services.apps.all(call.caller)
     ]
 
 
@@ -61,7 +61,7 @@ async def _save(call: Call, group: int | None) -> None:
     if is_manual and not addresses:
         raise Invalid("addressList is required with addressType 1")
     await save_group(
-        call.do.edits, call.who, group, call.text("appname").strip(), call.text("title", "name"), addresses
+        call.services.edits, call.caller, group, call.text("appname").strip(), call.text("title", "name"), addresses
     )
 
 
@@ -77,4 +77,4 @@ async def update(call: Call) -> None:
 
 @serves("/jobgroup/remove", "/jobgroup/delete")
 async def remove(call: Call) -> None:
-    await call.do.apps.delete(call.who, (await _group(call))["appname"])
+    await call.services.apps.delete(call.caller, (await _group(call))["appname"])

@@ -18,7 +18,7 @@ _OTHER_NAMES = {"job_desc": ("name",), "schedule_conf": ("jobCron",)}
 
 
 def _jobs(call: Call) -> XxlJobs:
-    return XxlJobs(call.do.edits, call.do.fires)
+    return XxlJobs(call.services.edits, call.services.fires)
 
 
 def _job(call: Call) -> XxlJob:
@@ -68,7 +68,7 @@ async def page_list(call: Call) -> Response:
         "owner": call.text("author"),
     }
     items, total = await _jobs(call).page(
-        call.who,
+        call.caller,
         group=call.number("jobGroup", 0),
         started=None if status < 0 else bool(status),
         texts=texts,
@@ -81,7 +81,7 @@ async def page_list(call: Call) -> Response:
 @serves("/joblog/getJobsByGroup")
 async def jobs_of_group(call: Call) -> Response:
     group = call.number("jobGroup")
-    items, _ = await _jobs(call).page(call.who, group=group, started=None, texts={}, offset=0, limit=MAX_ROWS)
+    items, _ = await _jobs(call).page(call.caller, group=group, started=None, texts={}, offset=0, limit=MAX_ROWS)
     return envelope([_row(each) for each in items])
 
 
@@ -89,32 +89,32 @@ async def jobs_of_group(call: Call) -> Response:
 async def add(call: Call) -> Response:
     started = call.number("triggerStatus", 0) == 1
     group, children = call.number("jobGroup"), call.numbers("childJobId")
-    return envelope(str(await _jobs(call).add(call.who, group, _job(call), children, started=started)))
+    return envelope(str(await _jobs(call).add(call.caller, group, _job(call), children, started=started)))
 
 
 @serves("/jobinfo/update")
 async def update(call: Call) -> None:
-    await _jobs(call).update(call.who, call.id, call.number("jobGroup", 0), _job(call), call.numbers("childJobId"))
+    await _jobs(call).update(call.caller, call.id, call.number("jobGroup", 0), _job(call), call.numbers("childJobId"))
 
 
 @serves("/jobinfo/remove", "/jobinfo/delete")
 async def remove(call: Call) -> None:
-    await _jobs(call).remove(call.who, call.id)
+    await _jobs(call).remove(call.caller, call.id)
 
 
 @serves("/jobinfo/start")
 async def start(call: Call) -> None:
-    await _jobs(call).set_started(call.who, call.id, True)
+    await _jobs(call).set_started(call.caller, call.id, True)
 
 
 @serves("/jobinfo/stop")
 async def stop(call: Call) -> None:
-    await _jobs(call).set_started(call.who, call.id, False)
+    await _jobs(call).set_started(call.caller, call.id, False)
 
 
 @serves("/jobinfo/trigger")
 async def trigger(call: Call) -> None:
-    await _jobs(call).trigger(call.who, call.id, call.text("executorParam"), split_list(call.text("addressList")))
+    await _jobs(call).trigger(call.caller, call.id, call.text("executorParam"), split_list(call.text("addressList")))
 
 
 @serves("/jobinfo/nextTriggerTime")
@@ -124,11 +124,11 @@ async def next_trigger_time(call: Call) -> Response:
         return envelope([])
     when = schedule_fields(kind, call.text("scheduleConf", "cron"))
     if kind == FIX_RATE:
-        when["start_at"] = from_ms(call.do.context.now()) + when["every"]
-    preview = await call.do.jobs.preview(call.who, validate(_PREVIEW, when))
+        when["start_at"] = from_ms(call.services.context.now()) + when["every"]
+    preview = await call.services.jobs.preview(call.caller, validate(_PREVIEW, when))
     return envelope([each.strftime(LOCAL_TIME) for each in preview.times])
 
 
 @serves("/jobcode/save")
 async def save_code(call: Call) -> None:
-    await _jobs(call).save_script(call.who, call.id, call.text("glueSource"), call.text("glueRemark"))
+    await _jobs(call).save_script(call.caller, call.id, call.text("glueSource"), call.text("glueRemark"))

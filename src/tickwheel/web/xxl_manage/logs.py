@@ -54,7 +54,7 @@ def _row(run: RunRow, spec: JobSpec) -> dict[str, Any]:
 def _between(call: Call) -> tuple[int, int] | None:
     if not (text := call.text("filterTime").strip()):
         return None
-    zone = load_zone(call.do.engine.zone)
+    zone = load_zone(call.services.engine.zone)
     try:
         since, until = (to_ms(datetime.strptime(each, LOCAL_TIME).replace(tzinfo=zone)) for each in text.split(" - "))
     except ValueError:
@@ -65,8 +65,8 @@ def _between(call: Call) -> tuple[int, int] | None:
 @serves("/joblog/pageList")
 async def page_list(call: Call) -> Response:
     offset, limit = call.window
-    items, total = await XxlRuns(call.do.context).page(
-        call.who,
+    items, total = await XxlRuns(call.services.context).page(
+        call.caller,
         group=call.number("jobGroup", 0),
         job_id=call.number("jobId", 0),
         states=_STATUSES.get(call.number("logStatus", 0), ()),
@@ -83,7 +83,7 @@ async def read(call: Call) -> Response:
     run_id, first = call.number("logId"), max(call.number("fromLineNum", 1), 1)
     to_skip, text, offset = first - 1, "", 0
     while True:
-        page = await call.do.runs.log(call.who, run_id, offset)
+        page = await call.services.runs.log(call.caller, run_id, offset)
         *skipped, text = (text + page.text).split("\n", to_skip) if to_skip else [text + page.text]
         to_skip, offset = to_skip - len(skipped), page.next_offset
         if page.finished or not page.text or len(text) > CHARS_A_REPLY:
@@ -99,7 +99,7 @@ async def read(call: Call) -> Response:
 
 @serves("/joblog/logKill")
 async def kill(call: Call) -> None:
-    await call.do.runs.kill(call.who, call.id)
+    await call.services.runs.kill(call.caller, call.id)
 
 
 @serves("/joblog/clearLog")
@@ -108,4 +108,6 @@ async def clear(call: Call) -> None:
         raise Invalid(f"type: {kind} is not from 1 to {len(_CLEARING)}")
     days, keep = _CLEARING[kind]
     group, job_id = call.number("jobGroup", 0), call.number("jobId", 0)
-    await XxlRuns(call.do.context).clear(call.who, group=group, job_id=job_id, older_than=timedelta(days), keep=keep)
+    await XxlRuns(call.services.context).clear(
+        call.caller, group=group, job_id=job_id, older_than=timedelta(days), keep=keep
+    )
