@@ -66,13 +66,14 @@ class DatabaseServer:
         self.folder = scratch_folder()
         self.port = free_port()
         self.env = {**os.environ, **(env or {})}
+        self.options = []
+        """More arguments for the next start."""
         self.process = None
         self._numbers = itertools.count()
 
     def __enter__(self):
         try:
-            done = self._run(self.init_command())
-            assert done.returncode == 0, (done.stdout + done.stderr).decode()
+            self.run(self.init_command())
             self.start()
         except BaseException:
             self.__exit__()
@@ -83,13 +84,21 @@ class DatabaseServer:
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _run(self, command):
-        return subprocess.run(command, cwd=self.folder, capture_output=True, **unprivileged())
+    def run(self, command):
+        """Run one of the server's own programs in its folder."""
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, **unprivileged())
+        assert done.returncode == 0, (done.stdout + done.stderr).decode()
+        return done
 
     def start(self):
         with open(self.folder / "log", "ab") as log:
             self.process = subprocess.Popen(
-                self.command(), cwd=self.folder, env=self.env, stdout=log, stderr=log, **unprivileged()
+                [*self.command(), *self.options],
+                cwd=self.folder,
+                env=self.env,
+                stdout=log,
+                stderr=log,
+                **unprivileged(),
             )
         wait_for(self._answers, f"{self.title} to start", seconds=90)
 
@@ -153,7 +162,7 @@ class Postgres(DatabaseServer):
         ]
 
     def _help(self):
-        return self._run([self.program(), "--help"]).stdout.decode()
+        return self.run([self.program(), "--help"]).stdout.decode()
 
     def new_user(self, database, password):
         """The database's owner, who unlike the administrator must give a password."""
@@ -183,12 +192,13 @@ class Mysql(DatabaseServer):
     def program():
         return os.environ.get("TICKWHEEL_TEST_MYSQLD") or find_program("mariadbd", "mysqld")
 
-    def _is_mariadb(self):
-        return b"MariaDB" in self._run([self.program(), "--version"]).stdout
+    @classmethod
+    def is_mariadb(cls):
+        return b"MariaDB" in subprocess.check_output([cls.program(), "--version"])
 
     def init_command(self):
         common = ["--no-defaults", f"--datadir={self.folder}/data"]
-        if self._is_mariadb():
+        if self.is_mariadb():
             return [
                 find_program("mariadb-install-db"),
                 *common,
@@ -217,7 +227,7 @@ class Mysql(DatabaseServer):
             "--bind-address=127.0.0.1",
             "--character-set-server=latin1",
             "--default-time-zone=+05:45",
-            *([] if self._is_mariadb() else ["--mysqlx=OFF"]),
+            *([] if self.is_mariadb() else ["--mysqlx=OFF"]),
         ]
 
     def url(self, database, port=None):

@@ -54,6 +54,10 @@ class Proxy:
         self._thread.join()
         self._loop.close()
 
+    @property
+    def connections(self):
+        return len(self._lines)
+
     def cut(self):
         """Reset every connection, and each new one."""
         self._loop.call_soon_threadsafe(self._cut)

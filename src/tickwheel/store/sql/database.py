@@ -5,17 +5,20 @@ import logging
 import os
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, Literal, TypeVar
 
-from sqlalchemy import CursorResult, Executable, Select, Table, event, make_url
+from sqlalchemy import CursorResult, Executable, Select, Table, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tickwheel.errors import Invalid, Unavailable
-from tickwheel.store.sql.dialects import DIALECTS, Columns, Dialect, Overwrite, Rows
+from tickwheel.store.sql.dialects import DIALECTS, Columns, Dialect, Limits, Overwrite, Rows
+from tickwheel.store.sql.pool import Pool, Slot
 
 T = TypeVar("T")
+
+SQLITE_QUEUE_SECONDS = 30
 
 # The pool prints a traceback for each broken connection that it throws away; the transaction's own error says it all.
 logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
@@ -28,6 +31,10 @@ class Deadlock(Unavailable):
 
 class Rejected(Unavailable):
     """The database will not take some row, and rolled the transaction back."""
+
+
+class _ReadOnly(Exception):
+    pass
 
 
 def chunks(items: Iterable[T], size: int = 2000) -> Iterator[list[T]]:
@@ -102,22 +109,24 @@ class Database:
             raise Invalid(f"the database URL {self} must end in the name of a database or file")
         self.owner = ""
         """The node that these transactions belong to."""
+        self._needs_primary = False
+        """Whether it has tried to write. Tools that only read, such as the importer, may use a replica."""
+        embedded = self.dialect.embedded
         try:
             # The heartbeat and the engine have connections of their own, so that no crowd of requests can starve them.
             # SQLite has one writer, and queueing for its one connection is fairer than its own busy-waiting.
-            self._reads = self.dialect.engine(self.url, 4 if self.dialect.embedded else 8)
-            self._writes = self.dialect.engine(self.url, 1) if self.dialect.embedded else self._reads
-            self._engine = self.dialect.engine(self.url, 2)
-            self._heartbeat = self._writes if self.dialect.embedded else self.dialect.engine(self.url, 1)
+            self._reads = Pool(self.url, self.dialect, 4 if embedded else 8, finishes_statements=not embedded)
+            self._writes = Pool(self.url, self.dialect, 1) if embedded else self._reads
+            self._engine = Pool(self.url, self.dialect, 2)
+            self._heartbeat = self._writes if embedded else Pool(self.url, self.dialect, 1)
         except ImportError:
             raise Invalid(
                 f"the {self.dialect.title} driver is not installed; install Tickwheel with its"
                 f" '{self.dialect.extra}' extra, such as: pip install '.[{self.dialect.extra}]'"
             ) from None
-        self._drivers: set[Any] = set()
-        for engine in {self._reads, self._writes, self._engine, self._heartbeat}:
-            event.listen(engine.sync_engine, "connect", lambda c, _: self._drivers.add(c.driver_connection))
-            event.listen(engine.sync_engine, "close", lambda c, _: self._drivers.discard(c.driver_connection))
+        self._pools = {self._reads, self._writes, self._engine, self._heartbeat}
+        # Requests line up here for SQLite's writer, so the engine has at most one of them ahead of it.
+        self._write_queue = asyncio.Lock() if embedded else None
 
     def __str__(self) -> str:
         return self.url.set(query={}).render_as_string(hide_password=True)
@@ -134,7 +143,7 @@ class Database:
         return self._transaction(self._reads, write=False, seconds=seconds, idle_seconds=seconds)
 
     def write(self, seconds: int = 15) -> AbstractAsyncContextManager[Tx]:
-        return self._transaction(self._writes, write=True, seconds=seconds, idle_seconds=5)
+        return self._transaction(self._writes, write=True, seconds=seconds, idle_seconds=5, queue=self._write_queue)
 
     def engine_read(self, seconds: int = 5) -> AbstractAsyncContextManager[Tx]:
         return self._transaction(self._engine, write=False, seconds=seconds, idle_seconds=seconds)
@@ -151,75 +160,87 @@ class Database:
 
     def abandon_connections(self) -> None:
         """Drop every connection without a goodbye. Transactions on them fail at once, and later ones get new ones."""
-        while self._drivers:
-            self.dialect.abort(self._drivers.pop())
+        for pool in self._pools:
+            pool.drop_all()
 
     async def close(self) -> None:
         """Close the idle connections. The database can still be used afterwards."""
-        for engine in {self._reads, self._writes, self._engine, self._heartbeat}:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(engine.dispose(), 2)
+        await asyncio.gather(*(pool.close() for pool in self._pools))
 
     @asynccontextmanager
     async def _transaction(
-        self, pool: AsyncEngine, *, write: bool, seconds: int, idle_seconds: int
+        self, pool: Pool, *, write: bool, seconds: int, idle_seconds: int, queue: asyncio.Lock | None = None
     ) -> AsyncIterator[Tx]:
-        conn: AsyncConnection | None = None
-        driver: Any = None
+        self._needs_primary |= write
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + (SQLITE_QUEUE_SECONDS if self.dialect.embedded else seconds)
+        # The server gives up a little before we do, so that a statement which waits for a lock costs no connection.
+        limits = Limits(statement_seconds=seconds * 0.95, idle_seconds=idle_seconds)
+        slot: Slot | None = None
+        watchdog: asyncio.TimerHandle | None = None
+        overdue = False
 
-        def abort() -> None:
-            if driver is not None:
-                self.dialect.abort(driver)
+        def give_up(slot: Slot) -> None:
+            nonlocal overdue
+            overdue = True
+            pool.drop_idle()  # they are likely as dead, and would each cost a deadline
+            if not slot.finishes_statements:
+                slot.drop()  # a driver that is cancelled first would wait for the server to confirm it
 
-        # SQLite is never silent: its own limit bounds a wait for the lock, and a long statement cannot be cancelled.
-        limit = None if self.dialect.embedded else seconds
-        watchdog = asyncio.get_running_loop().call_later(seconds - 0.01, abort)
         try:
-            async with asyncio.timeout(limit):
-                try:
-                    for last_try in (False, True):
-                        conn = await self._connect(pool)
-                        driver = (await conn.get_raw_connection()).driver_connection
-                        try:
-                            await self.dialect.begin(conn, write=write, idle_seconds=idle_seconds, owner=self.owner)
-                            break
-                        except DBAPIError as error:
-                            # The server closed it while it lay in the pool. Nothing was done, so take a new one.
-                            if last_try or not error.connection_invalidated:
-                                raise
-                            await conn.close()
-                    assert conn is not None
-                    yield Tx(conn, self.dialect)
-                    await self.dialect.commit(conn)
-                    await self.dialect.after_transaction(conn)
-                finally:
-                    if conn is not None:
-                        await conn.close()
-        except TimeoutError as error:
-            await pool.dispose(close=False)  # its other connections are likely as dead, and would each cost a deadline
-            raise Unavailable(f"the database {self} did not answer in time") from error
-        except (SQLAlchemyError, OSError) as error:
-            raise self._translate(error) from error
+            async with asyncio.timeout_at(ends_at) as deadline, queue or nullcontext(), pool.slot(seconds) as slot:
+                if self.dialect.embedded:
+                    # It is never silent: its own limit bounds a wait for the lock, and a statement cannot be cancelled.
+                    deadline.reschedule(None)
+                else:
+                    watchdog = loop.call_at(ends_at - 0.01, give_up, slot)
+                conn = await self._begin(slot, write=write, limits=limits)
+                yield Tx(conn, self.dialect)
+                await slot.run(self.dialect.commit(conn))
         except Exception as error:
-            if type(error).__module__.startswith(("asyncpg", "asyncmy")):  # such as a refused login: not wrapped
-                raise self._translate(error) from error
-            raise
+            if not _is_from_database(error):
+                raise
+            if slot is None:
+                raise Unavailable(f"the database {self} is busy: no connection came free in time") from error
+            raise self._translate(TimeoutError() if overdue else error) from error
         finally:
-            watchdog.cancel()
+            if watchdog is not None:
+                watchdog.cancel()
 
-    async def _connect(self, pool: AsyncEngine) -> AsyncConnection:
-        try:
-            return await pool.connect()
-        except (RuntimeError, TypeError, ValueError, EOFError) as error:
-            # What drivers raise for a connection that is reset as it opens, or for an option that they do not know.
-            raise self._translate(error) from error
+    async def _begin(self, slot: Slot, *, write: bool, limits: Limits) -> AsyncConnection:
+        async def begin() -> AsyncConnection:
+            conn = await slot.connection()
+            writable = await slot.run(self.dialect.begin(conn, write=write, limits=limits, owner=self.owner))
+            if self._needs_primary and not writable:
+                raise _ReadOnly
+            return conn
+
+        if slot.is_open and not self.dialect.embedded:
+            # While it lay idle, its server may have closed it or become a standby. Nothing is done yet, so try anew.
+            try:
+                return await begin()
+            except _ReadOnly:
+                self.abandon_connections()
+            except Exception:
+                slot.drop()
+        return await begin()
 
     def _translate(self, error: Exception) -> Unavailable:
         cause = getattr(error, "orig", None) or error
+        if isinstance(cause, _ReadOnly) or self.dialect.is_read_only(cause):
+            self.abandon_connections()  # after a switchover, new ones reach the new primary
+            return Unavailable(f"the database {self} is read-only; its address must lead to the primary")
+        if isinstance(cause, TimeoutError) or self.dialect.is_timeout(cause):
+            return Unavailable(f"the database {self} did not answer in time")
         text = f"the database {self} failed: {' '.join(str(cause).split()) or type(cause).__name__}"
         if self.dialect.is_deadlock(cause):
             return Deadlock(text)
         return Rejected(text) if _is_rejection(error) else Unavailable(text)
+
+
+def _is_from_database(error: Exception) -> bool:
+    is_drivers_own = type(error).__module__.startswith(("asyncpg", "asyncmy"))  # such as a refused login
+    return is_drivers_own or isinstance(error, SQLAlchemyError | OSError | _ReadOnly)
 
 
 def _is_rejection(error: Exception) -> bool:

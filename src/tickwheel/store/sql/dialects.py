@@ -1,10 +1,11 @@
 """Everything in which SQLite, PostgreSQL and MySQL differ, each with its reason."""
 
+import math
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 from urllib.parse import urlencode
 
 import msgspec
@@ -14,6 +15,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     Double,
+    NullPool,
     Select,
     String,
     Table,
@@ -38,6 +40,13 @@ FEW_ROWS = 20
 MAX_STATEMENT_BYTES = 4_000_000  # escaping can double it, and MariaDB takes 16 MB by default
 
 
+class Limits(NamedTuple):
+    """What the server enforces by itself, also after we have hung up or frozen."""
+
+    statement_seconds: float
+    idle_seconds: int
+
+
 class Dialect(ABC):
     title: ClassVar[str]
     driver: ClassVar[str]
@@ -51,8 +60,8 @@ class Dialect(ABC):
     def engine(self, url: URL, pool_size: int) -> AsyncEngine:
         return create_async_engine(
             url.set(drivername=self.driver),
-            pool_size=pool_size,
-            max_overflow=0,
+            poolclass=NullPool,  # see pool.py
+            pool_reset_on_return=None,
             hide_parameters=True,
             **self._engine_options(url),
         )
@@ -61,14 +70,17 @@ class Dialect(ABC):
     def _engine_options(self, url: URL) -> dict[str, Any]: ...
 
     @abstractmethod
-    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
-        """Start a transaction that the database ends if we fall silent, so that a frozen node holds no lock."""
+    async def begin(self, conn: AsyncConnection, *, write: bool, limits: Limits, owner: str) -> bool:
+        """Start a transaction that the database ends if we fall silent, so that a frozen node holds no lock.
 
-    async def commit(self, conn: AsyncConnection) -> None:
-        await conn.commit()
+        It takes one round trip, and returns whether the server accepts writes.
+        """
 
-    async def after_transaction(self, conn: AsyncConnection) -> None:  # noqa: B027
-        """Undo what `begin` set for the session."""
+    @abstractmethod
+    async def commit(self, conn: AsyncConnection) -> None: ...
+
+    @abstractmethod
+    async def rollback(self, conn: AsyncConnection) -> None: ...
 
     def abort(self, driver_connection: Any) -> None:  # noqa: B027
         """Drop a connection at once, without the goodbye that a silent server would never answer."""
@@ -91,6 +103,12 @@ class Dialect(ABC):
         return []
 
     def is_deadlock(self, error: BaseException) -> bool:
+        return False
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return False
+
+    def is_timeout(self, error: BaseException) -> bool:
         return False
 
     async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
@@ -187,17 +205,13 @@ class Sqlite(Dialect):
         return engine
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
-        return {
-            "pool_reset_on_return": None,  # closing has rolled back already
-            # Each connection has a thread, whose allocator keeps the most memory that it ever needed.
-            "pool_use_lifo": True,
-            "connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS},  # we say BEGIN ourselves
-        }
+        return {"connect_args": {"isolation_level": None, "timeout": CONNECT_SECONDS}}  # we say BEGIN ourselves
 
-    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
+    async def begin(self, conn: AsyncConnection, *, write: bool, limits: Limits, owner: str) -> bool:
         if write:
             await conn.begin()
             await self.run(conn, text("BEGIN IMMEDIATE"), {})
+        return True
 
     async def commit(self, conn: AsyncConnection) -> None:
         try:
@@ -206,11 +220,13 @@ class Sqlite(Dialect):
             await conn.invalidate()  # the transaction may still be open, and closing would not roll it back
             raise
 
+    async def rollback(self, conn: AsyncConnection) -> None:
+        await conn.rollback()
+
     async def run(self, conn: AsyncConnection, statement: TextClause, parameters: dict[str, Any]) -> None:
         # A cursor takes three trips to the driver's thread, and each waits for a turn of the event loop.
-        driver: Any = (await conn.get_raw_connection()).driver_connection
         try:
-            await driver.execute_fetchall(statement.text, parameters)
+            await _driver(conn).execute_fetchall(statement.text, parameters)
         except sqlite3.Error as error:
             raise DBAPIError.instance(statement.text, None, error, sqlite3.Error) from error
 
@@ -238,10 +254,6 @@ class Postgres(Dialect):
     now_ms = "CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS bigint)"
 
     _TLS_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl")
-    _BEGIN = text(
-        "SELECT set_config('idle_in_transaction_session_timeout', :idle, true),"
-        " set_config('application_name', :owner, true), set_config('jit', 'off', true)"
-    )
 
     def engine(self, url: URL, pool_size: int) -> AsyncEngine:
         # asyncpg knows libpq's options, which are what people have in their URLs, only inside a DSN.
@@ -251,18 +263,33 @@ class Postgres(Dialect):
 
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {
-            "isolation_level": "READ COMMITTED",
-            # Only unnamed statements, which is what PgBouncer's transaction mode needs.
+            "isolation_level": "AUTOCOMMIT",  # we say BEGIN ourselves, together with the transaction's settings
+            # Only unnamed statements, which is what PgBouncer's transaction mode needs. SQLAlchemy's cache keeps the
+            # types of their parameters and columns, so one that is used again is parsed and run in one round trip.
             "connect_args": {
                 "timeout": CONNECT_SECONDS,
                 "statement_cache_size": 0,
-                "prepared_statement_cache_size": 0,
+                "prepared_statement_cache_size": 200,
                 "prepared_statement_name_func": lambda: "",
             },
         }
 
-    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
-        await conn.execute(self._BEGIN, {"idle": f"{idle_seconds}s", "owner": f"tickwheel {owner}"})
+    async def begin(self, conn: AsyncConnection, *, write: bool, limits: Limits, owner: str) -> bool:
+        name = f"tickwheel {owner}".replace("'", "''")
+        status: str = await _driver(conn).execute(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{name}'; SET LOCAL jit = off;"
+            f" SET LOCAL idle_in_transaction_session_timeout = '{limits.idle_seconds}s';"
+            f" SET LOCAL statement_timeout = {round(limits.statement_seconds * 1000)};"
+            " SELECT WHERE current_setting('transaction_read_only') = 'off'"
+        )
+        return status == "SELECT 1"  # of several statements, asyncpg gives only the last one's count of rows
+
+    async def commit(self, conn: AsyncConnection) -> None:
+        await _driver(conn).execute("COMMIT")
+
+    async def rollback(self, conn: AsyncConnection) -> None:
+        if _driver(conn).is_in_transaction():
+            await _driver(conn).execute("ROLLBACK")
 
     def abort(self, driver_connection: Any) -> None:
         driver_connection.terminate()
@@ -295,6 +322,12 @@ class Postgres(Dialect):
 
     def is_deadlock(self, error: BaseException) -> bool:
         return getattr(error, "sqlstate", None) in ("40001", "40P01")
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) == "25006"
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) == "57014"
 
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         return column == func.any(literal(ids, ARRAY(column.type)))
@@ -329,7 +362,6 @@ class Mysql(Dialect):
     def _engine_options(self, url: URL) -> dict[str, Any]:
         return {
             "isolation_level": "READ COMMITTED",
-            "pool_reset_on_return": None,  # closing has rolled back already, and this would cost another round trip
             "connect_args": {
                 "connect_timeout": CONNECT_SECONDS,
                 **({"ssl": True} if str(url.query.get("ssl")).lower() == "true" else {}),  # the driver refuses the text
@@ -339,16 +371,46 @@ class Mysql(Dialect):
             },
         }
 
-    async def begin(self, conn: AsyncConnection, *, write: bool, idle_seconds: int, owner: str) -> None:
-        # MySQL has no limit for idle transactions alone, so the session's limit is lowered while one may hold locks.
-        idle = "idle_transaction_timeout" if getattr(conn.dialect, "is_mariadb", False) else "wait_timeout"
-        limits = ["net_read_timeout", "net_write_timeout", *([idle] if write or idle != "wait_timeout" else [])]
-        conn.info["wait_timeout_lowered"] = "wait_timeout" in limits
-        await conn.exec_driver_sql("SET SESSION " + ", ".join(f"{limit} = {idle_seconds}" for limit in limits))
+    async def begin(self, conn: AsyncConnection, *, write: bool, limits: Limits, owner: str) -> bool:
+        statement, idle = limits
+        conn.info["writes"] = write
+        # Each statement sees the latest commits anyway, so reads need no transaction, and no round trip to end it.
+        settings: dict[str, float] = {"autocommit": int(not write), "net_read_timeout": idle, "net_write_timeout": idle}
+        if _is_mariadb(conn):
+            settings |= {"idle_transaction_timeout": idle, "max_statement_time": round(statement, 3)}
+        else:
+            # MySQL limits only a SELECT's time, and other statements' waits for locks.
+            if (conn.dialect.server_version_info or ()) >= (5, 7, 8):  # the importer may read from an older one
+                settings["max_execution_time"] = round(statement * 1000)
+            settings["lock_wait_timeout"] = settings["innodb_lock_wait_timeout"] = math.ceil(statement)
+            # It has no limit for idle transactions alone, so the session's is lowered while one may hold locks.
+            settings["wait_timeout"] = idle if write else 28800
+        assignments = ", ".join(f"{name} = {value}" for name, value in settings.items())
+        # We ask, because the server would let an administrator write in spite of `read_only`.
+        flags = await self._send(conn, f"SET SESSION {assignments}; SELECT @@read_only, @@innodb_read_only")
+        return all(flag in (0, "OFF") for flag in flags)
 
-    async def after_transaction(self, conn: AsyncConnection) -> None:
-        if conn.info["wait_timeout_lowered"]:
-            await conn.exec_driver_sql("SET SESSION wait_timeout = 28800")
+    async def commit(self, conn: AsyncConnection) -> None:
+        await self._end(conn, "COMMIT")
+
+    async def rollback(self, conn: AsyncConnection) -> None:
+        await self._end(conn, "ROLLBACK")
+
+    async def _end(self, conn: AsyncConnection, verb: str) -> None:
+        if not conn.info["writes"]:
+            return
+        if _is_mariadb(conn):  # the limit must not cut short a commit's wait for a semi-synchronous replica
+            await self._send(conn, f"SET STATEMENT max_statement_time = 0 FOR {verb}")
+        else:
+            await self._send(conn, f"{verb}; SET SESSION wait_timeout = 28800")
+
+    async def _send(self, conn: AsyncConnection, statements: str) -> Any:
+        """Several in one round trip. Returns the last one's first row."""
+        cursor = _driver(conn).cursor()
+        await cursor.execute(statements)
+        while await cursor.nextset():
+            pass
+        return await cursor.fetchone()
 
     def abort(self, driver_connection: Any) -> None:
         if driver_connection._transport is not None:  # `close` alone would wait until all that is unsent has been sent
@@ -370,6 +432,12 @@ class Mysql(Dialect):
     def is_deadlock(self, error: BaseException) -> bool:
         return error.args[:1] == (1213,)
 
+    def is_read_only(self, error: BaseException) -> bool:
+        return error.args[:1] in ((1290,), (1792,), (1836,))  # the server's option, the transaction, the storage
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return error.args[:1] in ((1969,), (3024,), (1205,))  # MariaDB's limit, MySQL's, and the wait for a lock
+
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         # MariaDB turns a list of 1,000 into a join, which can use no further column of the index.
         return or_(*(column.in_(ids[start : start + 900]) for start in range(0, len(ids) or 1, 900)))
@@ -386,6 +454,15 @@ class Mysql(Dialect):
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         return f"UPDATE {source} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {match} SET {changes}"
+
+
+def _driver(conn: AsyncConnection) -> Any:
+    assert conn.sync_connection is not None
+    return conn.sync_connection.connection.driver_connection
+
+
+def _is_mariadb(conn: AsyncConnection) -> bool:
+    return getattr(conn.dialect, "is_mariadb", False)
 
 
 def _number_type(column: Column[Any]) -> str:
