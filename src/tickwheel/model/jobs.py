@@ -4,8 +4,9 @@ import re
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo
 from pydantic.dataclasses import dataclass
 
@@ -296,6 +297,11 @@ def load_spec(text: str | bytes) -> JobSpec:
     return SPEC.validate_json(text, context=_STORED)
 
 
+def stored_field(text: str, name: str) -> Any:
+    """One field of a stored job as plain JSON, or None if it has its default. It costs far less than `load_spec`."""
+    return msgspec.json.decode(text).get(name) if f'"{name}"' in text else None  # most need no parsing
+
+
 def alerts_of(text: str) -> JobAlerts | None:
     """The alert rules in a stored definition. Most jobs have none, and their definitions are not parsed."""
-    return load_spec(text).alerts if '"alerts":' in text else None
+    return load_spec(text).alerts if stored_field(text, "alerts") is not None else None

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.loops.pacing import paced
 from tickwheel.model.documents import Step
-from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of
+from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of, stored_field
 from tickwheel.service.callers import Caller, Right
 from tickwheel.store.definitions.edges import read_edges
 from tickwheel.store.definitions.jobs import JobRow, jobs_named
@@ -21,7 +21,7 @@ Key = tuple[int, str]
 
 
 def has_parents(job: JobRow | None) -> bool:
-    return job is not None and not job.tombstone and '"depends_on":["' in job.spec
+    return job is not None and not job.tombstone and bool(stored_field(job.spec, "depends_on"))
 
 
 async def stored_parents(tx: Tx) -> dict[Key, list[Key]]:

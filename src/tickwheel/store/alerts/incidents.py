@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, ScalarSelect, case, delete, exists, func, select, update
 
+from tickwheel.loops.pacing import paced
 from tickwheel.model.alerts import IncidentState, Resolution
-from tickwheel.model.jobs import alerts_of
+from tickwheel.model.jobs import alerts_of, stored_field
 from tickwheel.model.runs import State
 from tickwheel.model.values import MILLISECOND
 from tickwheel.store import cluster, tables
@@ -248,14 +249,18 @@ async def job_names(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
 
 
 async def specs_with_alerts(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:
-    query = select(_job.id, _job.spec).where(_job.spec.contains('"alerts":'))
+    query = select(_job.id, _job.spec).where(tx.dialect.has_key(_job.spec, "alerts"))
     return {row[0]: row[1] for ids in chunks(job_ids) for row in await tx.many(query.where(_job.id.in_(ids)))}
 
 
 async def specs_naming(tx: Tx, name: str) -> list[str]:
-    """The jobs' definitions that have the name anywhere in them. It reads through all jobs."""
-    query = select(_job.spec).where(_job.tombstone == 0, _job.spec.contains(f'"{name}"', autoescape=True))
-    return [row[0] for row in await tx.many(query)]
+    """The definitions of the jobs whose alerts name this channel. It reads through all jobs."""
+    query = select(_job.spec).where(_job.tombstone == 0, tx.dialect.has_key(_job.spec, "alerts"))
+    return [
+        spec
+        async for (spec,) in paced(await tx.many(query))
+        if name in (stored_field(spec, "alerts") or {}).get("channels", ())
+    ]
 
 
 async def calendars_in_use(tx: Tx) -> list[str]:

@@ -11,6 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 from sqlalchemy import (
     ARRAY,
+    JSON,
     URL,
     Column,
     ColumnElement,
@@ -20,7 +21,10 @@ from sqlalchemy import (
     String,
     Table,
     TextClause,
+    case,
+    cast,
     event,
+    false,
     func,
     literal,
     or_,
@@ -122,6 +126,14 @@ class Dialect(ABC):
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         """IN for thousands of numbers, where a parameter for each would cost more than the query's work."""
         return column.in_(ids)
+
+    def has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+        """Whether the JSON object in a text column has this key at its top level. The name is a plain ASCII word."""
+        # Only a text that has the name somewhere is parsed. Most have not, and looking costs far less than parsing.
+        return case((column.contains(f'"{name}"', autoescape=True), self._has_key(column, name)), else_=false())
+
+    @abstractmethod
+    def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]: ...
 
     @abstractmethod
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
@@ -243,6 +255,9 @@ class Sqlite(Dialect):
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         return column.in_(select(func.json_each(msgspec.json.encode(ids).decode()).table_valued("value")))
 
+    def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+        return func.json_type(column, f"$.{name}").is_not(None)
+
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
         return "json_each(:rows) AS batch", [f"json_extract(batch.value, '$[{i}]')" for i in range(len(columns))]
 
@@ -331,6 +346,10 @@ class Postgres(Dialect):
 
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         return column == func.any(literal(ids, ARRAY(column.type)))
+
+    def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+        # PostgreSQL refuses \u0000 and half a surrogate pair anywhere in the text. Another escape keeps it valid JSON.
+        return func.json_extract_path(cast(func.replace(column, "\\u", "\\n"), JSON), name).is_not(None)
 
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
         arrays = ", ".join(f"CAST(:c{i} AS {_postgres_type(column)}[])" for i, column in enumerate(columns))
@@ -441,6 +460,10 @@ class Mysql(Dialect):
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         # MariaDB turns a list of 1,000 into a join, which can use no further column of the index.
         return or_(*(column.in_(ids[start : start + 900]) for start in range(0, len(ids) or 1, 900)))
+
+    def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+        # Half a surrogate pair would make the whole text invalid. Another escape keeps it valid JSON.
+        return func.json_contains_path(func.replace(column, "\\u", "\\n"), "one", f"$.{name}") == 1
 
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
         kinds = [_mysql_text(column) if isinstance(column.type, String) else _number_type(column) for column in columns]

@@ -35,7 +35,6 @@ from tickwheel.store.sql.dialects import Rows
 
 _run = tables.runs.c
 _job = tables.jobs.c
-_has_keep = _job.spec.contains('"keep":{')
 _has_app = exists().where(tables.apps.c.id == _job.app_id)
 
 _STATES = {
@@ -58,7 +57,8 @@ async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, in
     job_id = (_run.job_id + 0).label("job_id")  # an expression, so that the ids are walked and not the jobs
     counts = select(job_id, func.count().label("runs")).where(_run.id > after, _run.id <= last)
     found = counts.group_by("job_id").subquery()
-    return await tx.many(select(found, exists().where(_job.id == found.c.job_id, _has_keep).label("own"))), last
+    own = exists().where(_job.id == found.c.job_id, tx.dialect.has_key(_job.spec, "keep"))
+    return await tx.many(select(found, own.label("own"))), last
 
 
 async def jobs_with_runs(tx: Tx, after: int, *, runs: int, jobs: int) -> list[int]:
@@ -69,7 +69,8 @@ async def jobs_with_runs(tx: Tx, after: int, *, runs: int, jobs: int) -> list[in
 
 async def terms(tx: Tx, job_ids: Collection[int]) -> Rows:
     """Each job, its definition if that has a `keep`, whether it is deleted, and whether its app is still there."""
-    columns = (_job.id, case((_has_keep, _job.spec)).label("spec"), _job.tombstone, _has_app.label("has_app"))
+    spec = case((tx.dialect.has_key(_job.spec, "keep"), _job.spec))
+    columns = (_job.id, spec.label("spec"), _job.tombstone, _has_app.label("has_app"))
     return [row for ids in chunks(job_ids) for row in await tx.many(select(*columns).where(_job.id.in_(ids)))]
 
 
