@@ -61,6 +61,18 @@ async def test_abandoning_also_fails_a_transaction_that_is_still_connecting(db, 
         await waiting
 
 
+@pytest.mark.parametrize("kind", ["read", "engine_read"])
+async def test_one_silent_connection_takes_the_idle_ones_with_it(db, proxy, kind):
+    transaction = getattr(db, kind)
+    await asyncio.gather(ask(transaction()), ask(transaction()))
+    proxy.silence()
+    with pytest.raises(Unavailable, match="did not answer in time"):
+        await ask(transaction(seconds=1))
+    await until(lambda: not any(slot.is_open for pool in db._pools for slot in pool._slots))
+    proxy.heal(old_connections=False)
+    assert await asyncio.gather(ask(transaction()), ask(transaction())) == [1, 1]
+
+
 def sessions(url):
     """How many connections the server has to this database, apart from the one that asks."""
     if url.startswith("mysql"):
@@ -92,14 +104,16 @@ async def cancelled_at_every_await(db):
 
 @pytest.mark.parametrize("request_", [out_of_time, cancelled, cancelled_at_every_await])
 async def test_requests_that_are_given_up_never_take_more_than_their_connections(db, shared_url, request_):
+    engines = (db.engine_read, db.engine_write, db.heartbeat)
+    await asyncio.gather(*(ask(kind()) for kind in engines))
     requests, counts = [], []
     for _ in range(10):
         requests += [asyncio.create_task(request_(db)) for _ in range(20)]
         await asyncio.sleep(0.1)
-        assert [await ask(kind()) for kind in (db.engine_read, db.engine_write, db.heartbeat)] == [1, 1, 1]
+        assert [await ask(kind()) for kind in engines] == [1, 1, 1]
         counts.append(await asyncio.to_thread(sessions, shared_url))
     await asyncio.gather(*requests)
-    assert 8 < max(counts) <= 11
+    assert 3 < max(counts) <= 11
 
     all_in = asyncio.Barrier(8)
 

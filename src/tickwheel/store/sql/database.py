@@ -183,16 +183,15 @@ class Database:
         def give_up(slot: Slot) -> None:
             nonlocal overdue
             overdue = True
-            pool.drop_idle()  # they are likely as dead, and would each cost a deadline
-            if not slot.finishes_statements:
-                slot.drop()  # a driver that is cancelled first would wait for the server to confirm it
+            pool.drop_silent(slot)
 
         try:
             async with asyncio.timeout_at(ends_at) as deadline, queue or nullcontext(), pool.slot(seconds) as slot:
                 if self.dialect.embedded:
                     # It is never silent: its own limit bounds a wait for the lock, and a statement cannot be cancelled.
                     deadline.reschedule(None)
-                else:
+                elif not slot.finishes_statements:
+                    # Just before the deadline, since a driver that is cancelled waits for the server to confirm it.
                     watchdog = loop.call_at(ends_at - 0.01, give_up, slot)
                 conn = await self._begin(slot, write=write, limits=limits)
                 yield Tx(conn, self.dialect)

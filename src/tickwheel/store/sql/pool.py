@@ -83,14 +83,17 @@ class Slot:
         if self._step is not None:
             self._step.cancel()
 
-    async def roll_back(self, statement_seconds: float) -> None:
+    async def falls_silent(self, statement_seconds: float) -> bool:
+        """Wait for an exchange that its caller has left. The server ends a statement by itself in that time."""
+        if (step := self._step) is None:
+            return False
+        await asyncio.wait([step], timeout=self._step_began + statement_seconds + 1 - step.get_loop().time())
+        return not step.done()
+
+    async def roll_back(self) -> None:
         """Make it fit for the next transaction, whatever the last one left behind."""
-        if step := self._step:
-            # The server ends a statement by itself in that time. One that does not is silent.
-            await asyncio.wait([step], timeout=self._step_began + statement_seconds + 1 - step.get_loop().time())
-            if not step.done():
-                self.drop()
-            await asyncio.gather(step, return_exceptions=True)
+        if self._step is not None:
+            await asyncio.gather(self._step, return_exceptions=True)
             self._step = None
         if self._conn is not None and self.is_open:
             with suppress(Exception):
@@ -162,12 +165,17 @@ class Pool:
             if interrupted and not slot.finishes_statements:
                 slot.drop()
             # In a task, because a cancelled request is cancelled again at each `await`.
-            task = self._rolling_back[slot] = asyncio.create_task(slot.roll_back(statement_seconds))
+            task = self._rolling_back[slot] = asyncio.create_task(self._roll_back(slot, statement_seconds))
             task.add_done_callback(lambda _: self._give_back(slot))
             if not interrupted:
                 await asyncio.wait([task])
             raise
         self._give_back(slot)
+
+    async def _roll_back(self, slot: Slot, statement_seconds: float) -> None:
+        if await slot.falls_silent(statement_seconds):
+            self.drop_silent(slot)
+        await slot.roll_back()
 
     def _give_back(self, slot: Slot) -> None:
         task = self._rolling_back.pop(slot, None)
@@ -180,8 +188,9 @@ class Pool:
         for slot in self._slots:
             slot.drop()
 
-    def drop_idle(self) -> None:
-        for slot in self._idle:
+    def drop_silent(self, silent: Slot) -> None:
+        """The idle ones go with it. They are likely as dead, and would each cost a deadline."""
+        for slot in (silent, *self._idle):
             slot.drop()
 
     async def close(self) -> None:
