@@ -416,7 +416,7 @@ class Mysql(Dialect):
         await self._end(conn, "ROLLBACK")
 
     async def _end(self, conn: AsyncConnection, verb: str) -> None:
-        if not conn.info["writes"]:
+        if not conn.info["writes"] and not _driver(conn).get_transaction_status():  # a reader may have begun one
             return
         if _is_mariadb(conn):  # the limit must not cut short a commit's wait for a semi-synchronous replica
             await self._send(conn, f"SET STATEMENT max_statement_time = 0 FOR {verb}")
