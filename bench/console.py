@@ -23,7 +23,7 @@ from bench.contenders import DATABASE_SERVERS, PASSWORD, ROOT, log_in
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 from tickwheel.client import Client
-from tickwheel.engine.journal import HOUR_MS
+from tickwheel.engine.app.journal import HOUR_MS
 from tickwheel.model.documents import validate_document
 from tickwheel.model.users import UserBody
 from tickwheel.store import cluster, tables

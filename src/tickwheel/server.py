@@ -141,8 +141,8 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         config.load()
         await engine.join(zone)
         async with db.write() as tx:
-            if await backups.skip_lost_ids(tx):
-                log.warning("restored_from_backup: new ids start well past those that were used since")
+            if await backups.settle_restore(tx, engine.clock.now()):
+                log.warning("restored_from_backup: due times since then are missed, and pending work waits")
         stack.push_async_callback(services.runs.xxl_logs.stop)
         stack.push_async_callback(engine.stop)
         if name:
@@ -157,6 +157,7 @@ async def running(settings: Settings, clock: Clock | None = None) -> AsyncIterat
         engine.start()
         chores = Tasks()
         stack.push_async_callback(chores.stop)
+        chores.spawn(services.follow_engine())
         chores.spawn(services.alerts.run())
         chores.spawn(services.retention.run())
         http = _HttpServer(config)
@@ -187,7 +188,7 @@ async def _serve(settings: Settings) -> None:
     for signum in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(signum, stopping.set)
     async with running(settings) as node:
-        collecting = garbage.collect(node.engine.clock, node.engine.apps)
+        collecting = garbage.collect(node.engine.clock, node.engine.host.apps)
         tasks = [asyncio.create_task(work) for work in (stopping.wait(), collecting)]
         done, _ = await asyncio.wait([*tasks, *node.engine.loops], return_when=asyncio.FIRST_COMPLETED)
         for task in done:

@@ -23,7 +23,6 @@ from tests.console.stock import Visitor
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
 from tickwheel import wire
-from tickwheel.engine import planner
 from tickwheel.links.connections import NoAnswer
 from tickwheel.links.xxl_calls import Credentials, XxlCalls
 from tickwheel.web.edges import LimitHeads
@@ -310,7 +309,7 @@ async def test_a_long_answer_of_an_xxl_executor_is_no_answer(sqlite_world):
 
 
 async def test_planning_waits_at_the_limit_of_open_runs(sqlite_world, monkeypatch):
-    monkeypatch.setattr(planner, "MAX_OPEN_RUNS", 8)
+    monkeypatch.setattr("tickwheel.engine.app.app.MOST_OPEN_RUNS", 8)
     world, native = sqlite_world, await sqlite_world.native(auto=False)
     await world.job(every="1s", overlap="allow")
     await world.go(30)

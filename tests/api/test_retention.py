@@ -95,7 +95,7 @@ async def test_a_sweep_gives_way_while_planning_is_behind_and_goes_on_later(worl
         await world.job(name, keep={"count": 1})
         await history(world, name, [(-2 * DAY, "succeeded"), (-DAY, "succeeded")])
     with monkeypatch.context() as patch:
-        patch.setattr(type(world.engine.planner), "is_behind", True)
+        patch.setattr(type(world.engine.recorder.scan), "is_behind", True)
         await tidy(world)
     assert await count(world, tables.runs) == 5
     await tidy(world)

@@ -54,13 +54,13 @@ async def test_a_paused_job_can_be_triggered_and_a_deploy_does_not_resume_it(wor
     assert await world.outcome(await world.trigger()) == ("succeeded", None)
 
 
-async def test_a_pause_skips_a_pending_retry(world):
+async def test_a_pause_skips_the_pending_retry_of_a_due_time(world):
     executor = await world.native(auto=False)
-    await world.job(retries=1, retry_delay="2s")
-    await executor.finish(await world.trigger(), "failed")
-    await world.jump(1)
+    await world.job(cron="1 0 0 * * ?", retries=1, retry_delay="2s")
+    await world.go(1)
+    await executor.finish(executor.got[0].run, "failed")
     await world.act("pause")
-    await world.go(3)
+    await world.go(4)
     assert [run[1:] for run in await world.record()] == [("failed", "handler_error"), ("skipped", "paused")]
 
 
@@ -99,7 +99,12 @@ async def test_a_pause_is_confirmed_only_when_a_send_that_is_under_way_is_over(s
     await world.trigger()
     await until(lambda: executor.got)
     pause = asyncio.create_task(world.call("POST", "apps/shop/jobs/job/pause"))
-    await until(lambda: world.engine.notes.lingering)
+
+    async def is_stored():
+        return (await world.call("GET", "apps/shop/jobs/job"))["paused"]
+
+    await until(is_stored)
+    await world.settle()
     assert not pause.done()
     await executor.stop()
     assert (await pause)["paused"]
@@ -112,5 +117,5 @@ async def test_a_run_that_was_edited_in_a_full_lane_ends_once(sqlite_world):
     await world.trigger()
     await world.job(shards=2, grace="5s", params="edited")
     await world.jump(10)
-    assert world.engine.stats.ended["shop", "missed"] == 1
+    assert 'tickwheel_runs_total{app="shop",state="missed"} 1.0' in await world.call("GET", "/metrics")
     assert await world.outcome(await world.trigger()) == ("waiting", "overlap")

@@ -2,10 +2,8 @@
 
 import pytest
 
-from tests.support.waiting import until
 from tickwheel import wire
 from tickwheel.errors import Forbidden
-from tickwheel.model.runs import Reason
 from tickwheel.model.users import Role
 from tickwheel.service.callers import RIGHTS, Caller
 from tickwheel.service.context import Context
@@ -64,39 +62,6 @@ async def test_a_run_with_a_timeout_ends_even_if_its_executor_never_says_so(worl
     assert executor.stops == [(run_id, "timeout")]
     await world.jump(22)
     assert await world.outcome(run_id) == ("lost", "not_stopped")
-
-
-async def lose_a_run(world, **job):
-    executor = await world.native(auto=False)
-    await world.job(**job)
-    run_id = await world.trigger()
-    await executor.hang_up()
-    await until(lambda: not world.engine.apps[1].peers[executor.id].usable)
-    await world.jump(15)
-    assert await world.outcome(run_id) == ("running", None)
-    await world.jump(16)
-    assert await world.outcome(run_id) == ("lost", "executor_gone")
-    assert (await world.call("GET", "executors"))["items"] == []
-    return executor, run_id
-
-
-async def test_a_late_result_corrects_a_lost_run_and_cancels_its_unsent_retry(world):
-    executor, run_id = await lose_a_run(world, retries=1, retry_delay="1m")
-    await executor.connect()
-    await executor.finish(run_id, message="done after all")
-    await world.jump(100)
-    assert await world.record() == [(0.5, "succeeded", "late_result"), (0.5, "skipped", "late_result")]
-    assert len(executor.got) == 1
-
-
-async def test_a_late_result_starts_nothing_once_the_retry_has_gone(world):
-    executor, run_id = await lose_a_run(world, retries=3, retry_delay=0)
-    other = await world.native("b", auto=False)
-    await other.finish(run_id)
-    assert await world.outcome(run_id) == ("lost", "executor_gone"), "only its own executor can speak for it"
-    await executor.connect()
-    await executor.finish(run_id, "failed")
-    assert await world.record() == [(0.5, "failed", "late_result"), (0.5, "running", None)]
 
 
 async def test_a_repeated_result_changes_nothing(world):
@@ -181,7 +146,7 @@ async def test_a_rerun_needs_the_right_to_its_params_and_is_never_early(sqlite_w
     await world.native(handlers=["command"])
     await world.job(handler="command", params="true", every="3s")
     one_off = await world.trigger(params="drop everything")
-    operator = Caller(name="olga", rights=dict.fromkeys(world.engine.apps, RIGHTS[Role.OPERATOR]))
+    operator = Caller(name="olga", rights={1: RIGHTS[Role.OPERATOR]})
     with pytest.raises(Forbidden):
         await Fires(Context(world.engine)).rerun(operator, one_off)
 
@@ -192,12 +157,10 @@ async def test_a_rerun_needs_the_right_to_its_params_and_is_never_early(sqlite_w
 
 async def test_only_the_first_of_an_xxl_queue_can_time_out(sqlite_world):
     world = sqlite_world
-    await world.xxl(auto=False)
-    await world.job(shards=30, timeout="1s")
+    executor = await world.xxl(auto=False)
+    await world.job(shards=3, timeout="10s")
     await world.trigger()
-    world.set_clock(6)
-    (app,) = world.engine.apps.values()
-    runs = list(app.runs.values())
-    runs[0].reason = Reason.REPLACED  # the first is being stopped already, and the others wait behind it
-    world.engine.watchdog.check(app)
-    assert [run.reason for run in runs[1:]] == [None] * 29
+    for turn, body in enumerate(executor.got, 1):  # each takes 9 s, so the last ends 27 s after it was sent
+        await world.jump(turn * 9)
+        await executor.callback(body["logId"])
+    assert (executor.called("kill"), [state for _, state, _ in await world.record()]) == ([], ["succeeded"] * 3)

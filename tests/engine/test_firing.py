@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.databases import sql
-from tickwheel.engine import planner
+from tickwheel.engine.planning import misfire, scan
 
 
 async def test_a_run_is_written_ahead_and_sent_at_its_millisecond(world):
@@ -39,7 +39,7 @@ async def test_lateness_is_measured_and_shown(world):
 
 
 async def test_the_scan_pages_until_nothing_is_due_and_serves_every_app(world, monkeypatch):
-    monkeypatch.setattr(planner, "PAGE", 8)
+    monkeypatch.setattr(scan, "PAGE", 8)
     await world.app("small")
     big, small = await world.native(), await world.native(app="small")
     jobs = [{"app": "shop", "name": f"j{i}", "every": 10, "handler": "work"} for i in range(50)]
@@ -70,9 +70,9 @@ async def test_a_long_outage_is_one_missed_record_and_what_is_within_grace_runs(
     assert {run["reason"] for run in missed} == {"misfire"}
 
 
-@pytest.mark.parametrize(("late", "ran"), [(599, [3600]), (601, [])])
-async def test_a_nightly_job_has_ten_minutes_of_grace(world, late, ran):
-    executor = await outage(world, 3600 + late, cron="0 1 * * *")
+@pytest.mark.parametrize(("late", "ran"), [(86_399, [3600]), (86_401, [])])
+async def test_a_weekly_job_has_a_day_of_grace(world, late, ran):
+    executor = await outage(world, 3600 + late, cron="0 1 * * TUE")
     assert executor.dues() == ran
     assert [state for _, state, _ in await world.record()] == ["succeeded" if ran else "missed"]
 
@@ -84,7 +84,7 @@ async def test_fire_once_runs_the_latest_missed_time(world):
 
 
 async def test_catch_up_runs_each_in_order_up_to_its_limit_whatever_the_overlap_policy(world, monkeypatch):
-    monkeypatch.setattr(planner, "CATCH_UP_LIMIT", 4)
+    monkeypatch.setattr(misfire, "CATCH_UP_LIMIT", 4)
     executor = await outage(world, 78, every="10s", grace="1s", misfire="catch_up", overlap="skip")
     assert executor.dues() == [40, 50, 60, 70]
     assert [(run["state"], run["count"]) for run in await world.runs()][:2] == [("missed", 3), ("succeeded", 1)]

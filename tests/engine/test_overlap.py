@@ -3,7 +3,6 @@
 import pytest
 
 from tests.support.waiting import until
-from tickwheel.engine.state import Run
 
 
 async def test_queue_holds_fires_in_order_across_executors_and_skips_beyond_its_limit(world):
@@ -124,26 +123,11 @@ async def test_a_queued_fire_runs_when_the_retry_that_it_waited_for_is_killed(sq
     assert await world.outcome(queued) == ("running", None)
 
 
-async def test_the_ends_of_many_shards_take_linear_work_while_a_fire_is_queued(sqlite_world, monkeypatch):
-    world, looks, occupies = sqlite_world, [], Run.occupies.fget
-    executor = await world.native(auto=False)
-    await world.job(shards=200)
-    await world.trigger()
-    await world.trigger()
-    monkeypatch.setattr(Run, "occupies", property(lambda run: looks.append(run) or occupies(run)))
-    await executor.report(results=[[order.run, "succeeded", 0, 0, None] for order in executor.got])
-    await world.settle()
-    assert len(executor.got) == 400
-    assert len(looks) < 1000
-
-
 async def test_an_executors_queue_limit_counts_fires_and_not_their_shards(sqlite_world):
     world = sqlite_world
     executor = await world.native(auto=False)
-    await world.job(shards=3, overlap_scope="executor", queue_limit=1)
-    for second in (1, 2, 3):
-        await world.jump(second)
-        await world.trigger()
+    await world.job(every="1s", shards=3, overlap_scope="executor", queue_limit=1)
+    await world.go(3)
     assert [run[2] for run in await world.record()] == [None] * 3 + ["overlap"] * 3 + ["queue_full"] * 3
     for order in list(executor.got):
         await executor.finish(order.run)

@@ -47,8 +47,11 @@ async def test_a_run_in_doubt_is_lost_when_its_process_does_not_come_back(world)
     await world.jump(59.9)
     await restart(world, 60)
     successor = await world.native()
-    await world.jump(76)
-    assert (successor.got, await world.record()) == ([], [(60, "lost", "executor_gone")])
+    await world.jump(179)
+    assert await world.record() == [(60, "waiting", None), (120, "waiting", "overlap")]
+    await world.act("pause")
+    await world.jump(181)
+    assert (successor.got, (await world.record())[0]) == ([], (60, "lost", "executor_gone"))
 
 
 async def test_an_xxl_run_under_the_mark_is_never_sent_again_and_later_ones_go(world):
@@ -112,7 +115,7 @@ async def test_a_commit_whose_outcome_is_unknown_doubles_and_drops_nothing(world
     executor = await world.native()
     await world.job(every="1s")
     await world.go(1)
-    app, save = world.engine.apps[1], ledger.save
+    epoch, save = executor.answer.epoch, ledger.save
 
     async def fail_once(tx, writes, **options):
         if not writes.new_runs:
@@ -125,9 +128,8 @@ async def test_a_commit_whose_outcome_is_unknown_doubles_and_drops_nothing(world
 
     monkeypatch.setattr(ledger, "save", fail_once)
     world.set_clock(2.4)
-    await until(lambda: world.engine.serving(1) not in (None, app) and not executor.connected)
-    assert world.engine.apps[1].epoch > app.epoch
-    await executor.connect()
+    await until(lambda: not executor.connected)
+    assert (await executor.connect()).epoch > epoch
     await world.go(8, step=2)
     assert executor.dues() == [1, 2, 3, 4, 5, 6, 7, 8]
 
@@ -151,7 +153,7 @@ async def test_a_trigger_is_applied_once_when_its_commit_has_to_wait_for_ids(sql
 
     async def take_after_a_refusal(tx, name, count):
         if name == cluster.RUN_IDS and refusals:
-            world.engine.notes.expect(world.engine.apps)  # as the regular look for notes does
+            world.engine.host.expect_notes({1})  # as the regular look for notes does
             raise refusals.pop()
         return await take(tx, name, count)
 

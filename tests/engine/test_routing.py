@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tickwheel.engine import routing
+from tickwheel.engine.executors import routing
+from tickwheel.engine.executors.registry import ExecutorRegistry
 from tickwheel.model.jobs import Route
 
 
@@ -51,10 +52,8 @@ async def test_consistent_hash_keeps_a_job_on_one_executor(three):
 def test_consistent_hash_picks_what_xxl_job_picks(hosts, slash, expected):
     peers = [SimpleNamespace(name=f"http://10.0.0.{host}:9999{slash}") for host in hosts]
     plan = SimpleNamespace(handler="h", spec=SimpleNamespace(route=Route.CONSISTENT_HASH))
-    jobs = [
-        SimpleNamespace(id=n, plan=plan, app=SimpleNamespace(rings={})) for n in (1, 2, 3, 4, 42, 769, 1000, 2**31 - 1)
-    ]
-    assert "".join(routing.choose(job, peers, 0).name[14] for job in jobs) == expected
+    jobs = [SimpleNamespace(id=n, plan=plan) for n in (1, 2, 3, 4, 42, 769, 1000, 2**31 - 1)]
+    assert "".join(routing.choose(ExecutorRegistry(), job, peers, 0).name[14] for job in jobs) == expected
 
 
 async def test_busyover_takes_the_first_idle_executor_and_waits_when_all_are_busy(world):

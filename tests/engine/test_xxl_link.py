@@ -137,9 +137,7 @@ async def test_a_kill_takes_the_jobs_other_runs_there_and_says_so(world):
     await world.job(overlap="allow", retries=1)
     ids = [await world.trigger(), await world.trigger()]
     assert [run["id"] for run in await world.kill(ids[1])] == ids[::-1]
-    await until(
-        lambda: executor.called("kill") == [{"jobId": 1}] and not world.engine.apps[1].peers[executor.address].stopping
-    )
+    assert executor.called("kill") == [{"jobId": 1}]
     await executor.callback(ids[0], 500)
     await world.jump(3)  # the other is never called back
     assert [run[1:] for run in await world.record()] == [("killed", "kill")] * 2
@@ -150,7 +148,7 @@ async def test_a_timeout_that_the_executor_ignores_is_enforced_with_a_kill(world
     await world.job(timeout="1s")
     run_id = await world.trigger()
     await world.jump(5)
-    await until(lambda: executor.called("kill") and not world.engine.apps[1].peers[executor.address].stopping)
+    assert executor.called("kill")
     await world.jump(8)
     assert await world.outcome(run_id) == ("timed_out", "timeout")
 
@@ -199,7 +197,7 @@ async def test_a_silent_executor_with_fifty_jobs_delays_no_other_and_gets_no_run
     assert [run["lateness_ms"] for app in ("shop", "other") for run in await world.runs(app=app)] == [0] * 6
     assert elsewhere.dues() == [1, 2, 3]
 
-    await until(lambda: not world.engine.apps[1].peers[silent.address].usable, "the breaker to trip")
+    await world.until_offline(silent.address)
     await world.settle()
     ids = [body["logId"] for body in silent.got + healthy.got]
     assert len(ids) == len(set(ids)) == 51 * 3

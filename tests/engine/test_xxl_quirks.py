@@ -140,8 +140,7 @@ async def test_answers_to_a_kill(sqlite_world, code, idle, outcome):
     if idle:
         executor.held.clear()
     await world.kill(run_id)
-    peer = world.engine.apps[1].peers[executor.address]
-    await until(lambda: not peer.stopping if outcome[0] == "killed" else executor.called("idleBeat"))
+    await until(lambda: not world.calls_under_way() if outcome[0] == "killed" else executor.called("idleBeat"))
     await world.jump(16)
     assert await world.outcome(run_id) == outcome
 
@@ -171,8 +170,9 @@ async def test_runs_wait_here_for_an_executor_that_refuses_to_queue(sqlite_world
     executor = await world.xxl(auto=False)
     refusal = [{"handleCode": 500, "handleMsg": "There are tasks running"}]
     executor.answers["run"] = always(lambda: refusal if executor.held else None)
-    await world.job(queue_limit=3, grace="5s", **overlap)
-    *ids, surplus = [await world.trigger() for _ in range(5)]
+    await world.job(cron="1-5 0 0 * * ?", queue_limit=3, grace="5s", **overlap)
+    await world.go(5)
+    *ids, surplus = [run["id"] for run in await world.runs()]
     assert await world.outcome(surplus) == ("skipped", "queue_full")
     for turn, run_id in enumerate(ids, 1):
         await world.jump(turn * 8)

@@ -5,16 +5,16 @@ import sys
 
 
 def send_without_raising_the_mark():
-    from tickwheel.engine.timers import Timers
+    from tickwheel.engine.app import due_times
     from tickwheel.store import cluster
 
     save = cluster.save_leaders
 
-    def raise_it_in_memory_only(self, app, mark):
+    def raise_it_in_memory_only(app, mark):
         app.marks_ahead.discard(mark)
         app.mark = max(app.mark, mark)
 
-    Timers._raise_mark = raise_it_in_memory_only
+    due_times.raise_mark = raise_it_in_memory_only
     cluster.save_leaders = lambda tx, rows: save(tx, [row._replace(mark=0) for row in rows])
 
 

@@ -10,7 +10,6 @@ from tests.support.fakes import FakeNative, FakeXxl
 from tests.support.server import ADMIN_TOKEN
 from tests.support.waiting import free_port, until
 from tickwheel.engine.clock import Clock
-from tickwheel.engine.state import ASSIGNED, SENDING
 from tickwheel.model.values import to_ms
 from tickwheel.server import Settings, running
 
@@ -20,13 +19,21 @@ START = to_ms(datetime(2030, 1, 1, tzinfo=UTC))
 
 class DrivenClock(Clock):
     def __init__(self, ms):
+        super().__init__()
         self.ms = ms
+        self._stepped_ms = 0
 
     def now(self):
         return self.ms
 
     def elapsed(self):
-        return self.ms
+        return self.ms - self._stepped_ms
+
+    def set(self, ms):
+        """As an administrator would: no time passes."""
+        by_ms, self.ms = ms - self.ms, ms
+        self._stepped_ms += by_ms
+        self.stepped(by_ms)
 
     def sample(self, *_):
         pass
@@ -95,42 +102,37 @@ class World:
 
     async def settle(self):
         """Returns when the node and the fake executors have done all that they would do at this time."""
-        engine = self.engine
+        host = self.engine.host
 
         async def one_round():
             before = self._activity()
-            await engine.dispatcher.timers.fire_due()
-            for app in list(engine.apps.values()):
-                if app.sending:
-                    engine.watchdog.check(app)
-            stored = [engine.journal.stored(app) for app in engine.apps.values()]
-            engine.journal.hurry()
-            await asyncio.gather(*stored)
+            await self.engine.catch_up()
             barriers = asyncio.gather(*(native.report() for native in self.natives if native.connected))
             while not barriers.done():
-                engine.journal.hurry() if engine.journal.dirty else None
+                host.hurry()
                 await asyncio.wait([barriers], timeout=0.002)
-            await engine.tasks.wait(5)
-            return before == self._activity() and self._is_quiet()
+            return await self.engine.catch_up() and before == self._activity() and not self._awaits_an_answer()
 
         await until(one_round, "the node to settle")
 
     def _activity(self):
-        runs = [(run.id, run.phase) for app in self.engine.apps.values() for run in app.runs.values()]
-        watched = [app for app in self.engine.apps.values() if app.sending]  # one that starts mid-round needs another
-        return runs, watched, [len(fake.got) for fake in (*self.natives, *self.xxls)]
+        return self.engine.host.stats.activity, [len(fake.got) for fake in (*self.natives, *self.xxls)]
 
-    def _is_quiet(self):
-        engine = self.engine
-        silent = {xxl.address for xxl in self.xxls if xxl.silent}
-        runs = [run for app in engine.apps.values() for run in app.runs.values()]
-        return (
-            not engine.notes.unread
-            and engine.planner.ms_until_work() > 0
-            and all(app.sending and not app.changes.new and not app.changes.changed for app in engine.apps.values())
-            and not any(any(run.peer.stopping.values()) for run in runs if run.peer and run.peer.name not in silent)
-            and not any(run.phase in (ASSIGNED, SENDING) and run.peer.name not in silent for run in runs)
-        )
+    def calls_under_way(self):
+        """The addresses of the XXL executors that have not answered one."""
+        return {executor.name for app in self.engine.host.apps.values() for executor in app.calls_under_way()}
+
+    def _awaits_an_answer(self):
+        return self.calls_under_way() - {xxl.address for xxl in self.xxls if xxl.silent or "kill" in xxl.answers}
+
+    async def is_online(self, name):
+        return any(each["name"] == name and each["online"] for each in (await self.call("GET", "executors"))["items"])
+
+    async def until_offline(self, name):
+        async def is_offline():
+            return not await self.is_online(name)
+
+        await until(is_offline, f"{name} to be offline")
 
     async def call(self, method, path, body=None, *, token=ADMIN_TOKEN, expect=None, headers=(), **query):
         path = path if path.startswith("/") else f"/api/v1/{path}"

@@ -49,7 +49,7 @@ async def test_a_running_database_is_backed_up_and_after_a_restore_no_id_is_used
     assert stat.S_IMODE(backup.stat().st_mode) == 0o600
     await world.job("lost", shards=3000)
     lost_ids = [run["id"] for run in (await world.call("POST", "apps/shop/jobs/lost/trigger"))["runs"]]
-    epoch = world.engine.apps[1].epoch
+    epoch = executor.answer.epoch
     await world.stop()
 
     world.settings = replace(world.settings, db=f"sqlite:///{restored}")

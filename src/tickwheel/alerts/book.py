@@ -45,7 +45,7 @@ async def describer(tx: Tx, incidents: Collection[Incident], now: int) -> Callab
         "cause": incident.cause,
         "app": apps.get(incident.app_id, "(deleted)") if incident.app_id else None,
         "job": jobs.get(incident.job_id),
-        "calendar": None if incident.app_id else incident.topic.removeprefix(CALENDAR),
+        "calendar": incident.topic.removeprefix(CALENDAR) if incident.topic.startswith(CALENDAR) else None,
         "opened_at": from_ms(incident.opened_at),
         "last_at": from_ms(incident.last_at),
         "closed_at": from_ms(incident.closed_at) if incident.closed_at else None,

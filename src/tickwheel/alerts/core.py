@@ -49,7 +49,7 @@ class Alerting:
         async with self._passing:
             if check:
                 self._check_at = monotonic_ms() + CHECK_MS
-                self._on_duty = await self._is_first_node()
+                self._on_duty = await self._is_on_duty()
             if not self._on_duty:
                 self.watcher.forget()
                 return False
@@ -61,9 +61,6 @@ class Alerting:
                 await self.courier.start_sends()
             return more
 
-    async def _is_first_node(self) -> bool:
+    async def _is_on_duty(self) -> bool:
         async with self.engine.db.read() as tx:
-            nodes = await cluster.nodes(tx)
-        latest = max((node.seen_at for node in nodes), default=0)
-        live = [(node.started_at, node.id) for node in nodes if node.seen_at >= latest - cluster.LEASE_MS]
-        return bool(live) and min(live)[1] == self.engine.lease.node_id
+            return await cluster.node_for_chores(tx) == self.engine.lease.node_id

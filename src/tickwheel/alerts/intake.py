@@ -11,24 +11,29 @@ OUTAGE_JOBS = 5
 STEADY_MS = 600_000
 """A job that fails again this soon after recovering is flapping, and must then go this long without a failure."""
 
+_SCHEDULER_AWAY = (Reason.MISFIRE, Reason.RESTORED)
 _EXECUTOR_AWAY = (Reason.NO_EXECUTOR, Reason.EXECUTOR_GONE)
 
 
 async def take_up(book: Book, failures: list[Failure]) -> None:
     taken = await incidents.take_failures(book.tx, [failure.id for failure in failures])
-    failures = [failure for failure in failures if failure.id in taken and _matters(failure)]
+    failures = [  # one from before the clock was set back must not keep its incident open until that time comes
+        failure._replace(failed_at=min(failure.failed_at, book.now), due_at=min(failure.due_at, book.now))
+        for failure in failures
+        if failure.id in taken and _matters(failure)
+    ]
     job_ids = {failure.job_id for failure in failures}
     current = {(each.app_id, each.job_id, each.topic): each for each in await incidents.open_of(book.tx, job_ids | {0})}
     not_failing = job_ids - {job_id for _, job_id, topic in current if topic == FAILING}
     flapping = (
         await incidents.recovered_since(book.tx, not_failing, FAILING, book.now - STEADY_MS) if not_failing else ()
     )
-    is_outage = len({failure.job_id for failure in failures if failure.reason == Reason.MISFIRE}) >= OUTAGE_JOBS
+    is_outage = len({failure.job_id for failure in failures if failure.reason in _SCHEDULER_AWAY}) >= OUTAGE_JOBS
 
     for failure in failures:
         app_id, job_id = failure.app_id, failure.job_id
         wider = _wider(failure)
-        if is_outage and failure.reason == Reason.MISFIRE and wider and wider not in current:
+        if is_outage and failure.reason in _SCHEDULER_AWAY and wider and wider not in current:
             current[wider] = book.open(*wider, IncidentCause.MISSED)
         if wider in current:
             book.fold(current[wider], app_id, job_id, failure.run_count, failure.failed_at)
@@ -50,14 +55,14 @@ def _matters(failure: Failure) -> bool:
     """A pause or delete ends the interest in what was under way, but a paused job can still be triggered."""
     if failure.tombstone != 0:
         return False
-    return failure.paused_at is None or (failure.fire_key != 0 and failure.failed_at >= failure.paused_at)
+    return failure.paused_at is None or (failure.asked_at is not None and failure.failed_at >= failure.paused_at)
 
 
 def _wider(failure: Failure) -> tuple[int, int, str] | None:
     """The incident that stands for this failure while it is open."""
     if failure.reason in _EXECUTOR_AWAY:
         return failure.app_id, 0, IncidentCause.NO_EXECUTOR
-    if failure.reason == Reason.MISFIRE:
+    if failure.reason in _SCHEDULER_AWAY:
         return failure.app_id, 0, IncidentCause.MISSED
     if failure.reason == Reason.CALENDAR_UNKNOWN:
         return 0, 0, f"{CALENDAR}{failure.calendar}"

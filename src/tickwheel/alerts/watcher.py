@@ -13,6 +13,7 @@ from tickwheel.alerts.intake import STEADY_MS, take_up
 from tickwheel.model.alerts import NO_EXECUTOR_FOR, IncidentCause, Resolution
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import first_unknown_year, load_calendar
+from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import MILLISECOND, format_duration, from_ms
@@ -22,7 +23,7 @@ from tickwheel.store.alerts.incidents import Incident, Standing
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.calendars import read_calendars
 from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
-from tickwheel.store.runs import ledger
+from tickwheel.store.runs import ledger, troubles
 from tickwheel.store.runs.ledger import Profile
 from tickwheel.store.sql.database import Database, Tx, chunks
 
@@ -36,6 +37,16 @@ RESTART_MS = 60_000
 """How long a job that found no executor has to succeed, once its app has one, before that is the job's incident."""
 LOOK_FOR_SUCCESS_MS = 600_000
 """A watched job's latest success is noted at least this often, so that it is not forgotten when its run is cleared."""
+
+CLOCK_NOTED_EVERY_MS = 60_000
+
+_TROUBLES = (
+    IncidentCause.NO_EXECUTOR,
+    IncidentCause.STALLED,
+    IncidentCause.SET_ASIDE,
+    IncidentCause.RESTORED,
+    IncidentCause.CLOCK_STEP,
+)
 
 Key = tuple[int, int, str]
 """An incident's app, job and topic."""
@@ -71,7 +82,9 @@ class Watcher:
         """Returns whether more is waiting."""
         async with self.db.read() as tx:
             apps = {app.id: app for app in await read_apps(tx)}
+        await self._follow_clock()
         await self._check_executors(apps)
+        await self._check_troubles()
         await self._check_calendars()
         await self._check_long_runs()
         more = await self._check_watches(apps)
@@ -118,6 +131,33 @@ class Watcher:
             closing[current[app_id].id] = Resolution.RECOVERED if app_id in served else unneeded
         await self._follow(opening, closing)
 
+    async def _check_troubles(self) -> None:
+        """One incident for each thing that the leaders report, for as long as they do."""
+        async with self.db.read() as tx:
+            reported = {(each.app_id, each.job_id, each.cause): each for each in await troubles.current(tx, self.now())}
+            found = await incidents.open_on(tx, _TROUBLES)
+        current = {_key(each): each for each in found if each.job_id or each.topic != IncidentCause.NO_EXECUTOR}
+        opening: dict[Key, dict[str, Any]] = {
+            key: {"cause": trouble.cause, "message": trouble.message}
+            for key, trouble in reported.items()
+            # An app that has no executor at all gets one incident for that, and not one for each job.
+            if key not in current and not (trouble.job_id and trouble.app_id in self._missing_since)
+        }
+        await self._follow(opening, {current[key].id: Resolution.ENDED for key in current.keys() - reported.keys()})
+
+    async def _follow_clock(self) -> None:
+        async with self.db.read() as tx:
+            settings = await cluster.settings(tx)
+        now, seen, step = self.now(), int(settings.get(cluster.ALERTS_CLOCK, 0)), cluster.clock_step(settings)
+        is_step_over = step is not None and not step.may_be_corrected(now)
+        if is_step_over or not seen - CORRECTION_MS <= now < seen + CLOCK_NOTED_EVERY_MS:
+            async with self._book() as book:
+                if now < seen - CORRECTION_MS:
+                    await incidents.move_back(book.tx, now)
+                if is_step_over:
+                    await cluster.remove_setting(book.tx, cluster.CLOCK_STEP)
+                await cluster.set_setting(book.tx, cluster.ALERTS_CLOCK, str(now))
+
     async def _check_calendars(self) -> None:
         now = self.now()
         async with self.db.read() as tx:
@@ -126,7 +166,7 @@ class Watcher:
                 return
             specs = await read_calendars(tx)
             used = {name: specs[name] for name in await incidents.calendars_in_use(tx) if name in specs}
-            current = {each.topic: each for each in await incidents.open_of(tx, [0]) if not each.app_id}
+            current = {each.topic: each for each in await incidents.open_of(tx, [0]) if each.topic.startswith(CALENDAR)}
         year = from_ms(now).year
         ahead = from_ms(now + CALENDAR_NOTICE_MS).year - year
         unknown = await asyncio.to_thread(  # the first look loads a country's holidays, which is slow
@@ -222,7 +262,7 @@ class Watcher:
         """How incidents close, or None for a tentative one whose wait is over."""
         now, outages = self.now(), await _without_executors(tx)
         reviewed = [each.id for each in page if each.topic in (FAILING, IncidentCause.NO_SUCCESS)]
-        standings = {each.incident_id: each for each in await incidents.standings(tx, reviewed)}
+        standings = {each.incident_id: each for each in await incidents.standings(tx, reviewed, now)}
         verdicts: dict[int, Resolution | None] = {}
         for incident in page:
             if incident.topic == IncidentCause.MISSED and now - incident.last_at >= STEADY_MS:

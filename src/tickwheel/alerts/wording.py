@@ -16,6 +16,10 @@ _TROUBLE = {
     IncidentCause.NO_SUCCESS: "has not succeeded for too long",
     IncidentCause.NO_EXECUTOR: "has no executor",
     IncidentCause.CALENDAR_UNKNOWN: "needs holidays that are not known",
+    IncidentCause.STALLED: "is stalled",
+    IncidentCause.SET_ASIDE: "has changes that could not be applied",
+    IncidentCause.RESTORED: "has work from a backup that waits for an operator",
+    IncidentCause.CLOCK_STEP: "has seen its clock jump forward",
 }
 _ENDING = {
     Resolution.RECOVERED: "has recovered",
@@ -78,6 +82,6 @@ def _details(event: Event, zone: tzinfo) -> str:
         lines.append(f"See: tickwheel runs show {incident.run_id}")
     if incident.message:
         lines += ["", incident.message]
-    if incident.job is None:
+    if incident.job is None and incident.cause in _ADVICE:
         lines += ["", _ADVICE[incident.cause]]
     return "\n".join(lines)

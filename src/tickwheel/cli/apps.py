@@ -104,6 +104,20 @@ def start(app: AppName, start: From = None, as_json: Json = False) -> None:
 
 
 @commands.command()
+def release(app: AppName, as_json: Json = False) -> None:
+    """Run the work that was pending in a restored backup, and try again the changes that were set aside."""
+    connect().release(app)
+    report({"app": app, "released": True}, f"The work that waited in {app} goes on.", as_json)
+
+
+@commands.command()
+def drop(app: AppName, as_json: Json = False) -> None:
+    """Skip the work that was pending in a restored backup, and discard the changes that were set aside."""
+    connect().drop(app)
+    report({"app": app, "released": False}, f"The work that waited in {app} is dropped.", as_json)
+
+
+@commands.command()
 def drain(
     app: AppName,
     executor: Annotated[str, typer.Argument(metavar="EXECUTOR", help="As `apps executors` shows it.")],

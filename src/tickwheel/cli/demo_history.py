@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from typing import Any
 
-from tickwheel.engine.journal import HOUR_MS
+from tickwheel.engine.app.journal import HOUR_MS
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.runs import SCHEDULED_ROOT, Cause, Reason, State
 from tickwheel.model.timing import timing_of

@@ -99,6 +99,8 @@ def edit(
     fields = _edited(SPEC.dump_python(old, mode="json", exclude_none=True), changes)
     new = client.put_job(old.app, old.name, validate(TypeAdapter(JobBody), fields), version=version or old.version)
     report(new, f"Saved as version {new.version}. {_status(new)}", as_json)
+    for warning in new.warnings:
+        note(f"Warning: {warning}")
     if old.source is Source.FILE and new.version != old.version:
         note("This job came from a file. Change it there too, or the next `tickwheel apply` undoes the edit.")
 

@@ -79,16 +79,16 @@ def restore(file: Path, db: Database = DEFAULT_DB) -> None:
     from tickwheel.store.upkeep import backups
 
     backups.restore(database.Database(db), file)
-    say(f"Restored from {file}. New ids will start well past those that were used since.")
+    say(f"Restored from {file}. Work that was pending in it waits for `tickwheel apps release` or `drop`.")
 
 
 @db_commands.command()
 def restored(db: Database = DEFAULT_DB) -> None:
-    """Run this after a restore by other tools, so that new ids start well past those used since the backup."""
+    """Run this after a restore by other tools, so that nothing which ran since the backup runs again."""
     from tickwheel.store.upkeep import backups
 
     _with_databases(backups.mark_restored, db)
-    say("The counters have been moved on. Start the nodes.")
+    say("Noted. Start the nodes; work that was pending in the backup waits for `tickwheel apps release` or `drop`.")
 
 
 @db_commands.command()

@@ -87,6 +87,14 @@ class Client(AlertCalls):
         """Fire a held app's due times from `start` on, or from now."""
         return self.request(AppInfo, "POST", f"{app_path(app)}/start", body=_body(Hold, start=start))
 
+    def release(self, app: str) -> None:
+        """Run the work that was pending in a restored backup, and try again the changes that were set aside."""
+        self.request(NoneType, "POST", f"{app_path(app)}/release")
+
+    def drop(self, app: str) -> None:
+        """Skip that work, and discard those changes."""
+        self.request(NoneType, "POST", f"{app_path(app)}/drop")
+
     def drain(self, app: str, executor: str, *, drained: bool = True) -> None:
         """Take an executor out of routing, or put it back."""
         self.request(NoneType, "POST", f"{app_path(app)}/drain", body=_body(Drain, executor=executor, drained=drained))

@@ -10,21 +10,23 @@ import sys
 from asyncio import sleep
 from collections.abc import Mapping
 
+from tickwheel.engine.app.app import App
 from tickwheel.engine.clock import Clock
-from tickwheel.engine.state import App
 
 AT_MS = 700
 """Into the second: the runs of its start have gone, and the next one's mark is not due yet."""
 GROWTH = 1.2
 """Of the heap, beyond what the load explains, since the last collection. This bounds the garbage in it."""
-BLOCKS_A_RUN, BLOCKS_A_JOB = 8, 16
+BLOCKS_PER_RUN, BLOCKS_PER_JOB = 8, 16
 """A little more than each takes."""
 BACKSTOP_OBJECTS = 3_000_000
 
 
 async def collect(clock: Clock, apps: Mapping[int, App]) -> None:
     def unexplained() -> int:
-        load = sum(len(app.runs) * BLOCKS_A_RUN + len(app.jobs) * BLOCKS_A_JOB for app in apps.values())
+        load = sum(
+            runs * BLOCKS_PER_RUN + jobs * BLOCKS_PER_JOB for runs, jobs in (app.size() for app in apps.values())
+        )
         return sys.getallocatedblocks() - load
 
     gc.freeze()

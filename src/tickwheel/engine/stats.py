@@ -13,6 +13,8 @@ class Stats:
         self.ended: Counter[tuple[str, State]] = Counter()
         self.lateness = [0] * (len(LATENESS_BUCKETS_MS) + 1)
         self.lateness_sum_ms = 0
+        self.activity = 0
+        """Rises with every run or note that is written, and with every app that begins to send."""
         self.commits = 0
         self.commit_seconds = 0.0
 

@@ -40,7 +40,7 @@ def run_of(old: OldRun, app_id: int, job_id: int) -> RunRow:
         app_id=app_id,
         job_id=job_id,
         due_at=at,  # executors file a run's log under this day
-        fire_key=at << 20 | old.id & 0xFFFFF,  # the log does not say which rows were one fire
+        fire_key=at << 20 | old.id & 0xFFFFF,  # the log does not say which rows were one fire, so each is its own
         shard_index=int(shard[1]) if shard else 0,
         attempt=1,
         cause=Cause.SCHEDULE,

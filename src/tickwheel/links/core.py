@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from tickwheel.engine.core import Engine
-from tickwheel.engine.state import Channel, Peer
-from tickwheel.links.xxl import XxlChannel
+from tickwheel.engine.app.app import App
+from tickwheel.engine.executors.xxl import XxlExecutor
+from tickwheel.engine.host import ExecutorLink, Host
+from tickwheel.links.xxl import XxlLink
 from tickwheel.links.xxl_calls import XxlCalls
 
 if TYPE_CHECKING:
@@ -20,8 +21,8 @@ class Links:
 
             self.nodes = nodes.OtherNodes()
 
-    def open_xxl(self, engine: Engine, peer: Peer) -> Channel:
-        return XxlChannel(engine, peer, self.xxl)
+    def dial(self, host: Host, app: App, executor: XxlExecutor) -> ExecutorLink:
+        return XxlLink(host, app, executor, self.xxl)
 
     def nudge(self, address: str) -> None:
         if self.nodes is not None:

@@ -8,20 +8,21 @@ from dataclasses import dataclass
 from functools import cache
 
 from tickwheel import wire
+from tickwheel.engine.app.app import App
+from tickwheel.engine.app.effects import Ask
 from tickwheel.engine.core import Engine
-from tickwheel.engine.state import App, Job, Outcome, Peer, Run
-from tickwheel.errors import Invalid
+from tickwheel.engine.state import Run
+from tickwheel.errors import Invalid, Unavailable
 from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.model.apps import LinkKind
-from tickwheel.model.runs import Reason, State
+from tickwheel.model.runs import Reason
 from tickwheel.model.values import excerpt, storable
 from tickwheel.store.runs.ledger import Profile
 
-RUNS_A_FRAME = 1000
+RUNS_PER_FRAME = 1000
 CLOCK_DRIFT = 0.001
 """How fast an executor's clock may fall behind ours."""
 
-_STATES = {state.value: state for state in State}
 _STOP_REASONS: dict[Reason | None, wire.StopReason] = {Reason.TIMEOUT: "timeout", Reason.REPLACED: "replaced"}
 
 
@@ -48,9 +49,10 @@ def check_hello(hello: wire.Hello) -> None:
         raise Invalid(f"handlers: the pool {excerpt(min(unknown))} has no size in `pools`")
 
 
-class NativeChannel:
+class NativeLink:
     def __init__(self, engine: Engine, app: App, hello: wire.Hello, release: str) -> None:
         self.engine = engine
+        self.host = engine.host
         self.app = app
         self._work = asyncio.Event()
         self._closed = asyncio.Event()
@@ -67,8 +69,13 @@ class NativeChannel:
             pools=hello.pools,
             release=release,
         )
-        held = set(hello.held) if hello.cluster == engine.cluster_id else set()
-        self.peer: Peer = engine.members.connect(app, f"{hello.name}#{hello.process}", profile, held, self)
+        held = {run_id for run_id in hello.held if 0 < run_id < 2**62} if hello.cluster == engine.cluster_id else set()
+        executor = self.host.tell(app, App.connect, f"{hello.name}#{hello.process}", profile, held)
+        if executor is None:
+            raise Unavailable(f"this node has lost the lead of app {app.name}")
+        self.executor = executor
+        self.host.attach(app, executor, self)
+        self.wake()
 
     async def serve(self, socket: Socket) -> None:
         """Until either side hangs up."""
@@ -90,8 +97,8 @@ class NativeChannel:
 
     def hung_up(self) -> None:
         self.close()
-        if self.peer.channel is self and not self.app.closed:
-            self.engine.members.disconnect(self.peer)
+        if self.host.detach(self.app, self.executor, self):
+            self.host.tell(self.app, App.disconnect, self.executor)
 
     async def _until_closed(self) -> None:
         await self._closed.wait()
@@ -101,8 +108,8 @@ class NativeChannel:
             await self._work.wait()
             if self._closed.is_set():
                 return
-            runs = self.engine.lanes.take(self.peer, RUNS_A_FRAME)
-            if len(runs) < RUNS_A_FRAME:
+            runs = self._take()
+            if len(runs) < RUNS_PER_FRAME:
                 self._work.clear()
             if runs or self._stops or self._acknowledged:
                 orders = wire.Orders(
@@ -113,10 +120,14 @@ class NativeChannel:
                     await socket.send(frame)
                 await asyncio.sleep(0)
 
+    def _take(self) -> list[Run]:
+        may_send = self.executor.lanes and self.host.holds_lease()
+        return (may_send and self.host.tell(self.app, App.take_runs, self.executor, RUNS_PER_FRAME)) or []
+
     async def _receive(self, socket: Socket) -> None:
         while True:
             report = wire.decode_from_executor(await socket.receive(), wire.Report)
-            if self._closed.is_set() or self.app.closed:
+            if self._closed.is_set():
                 return
             self._take_in(report)
 
@@ -131,52 +142,25 @@ class NativeChannel:
         return sample + self.engine.clock.now() - mono
 
     def _take_in(self, report: wire.Report) -> None:
-        engine, app, peer = self.engine, self.app, self.peer
-        lanes, runs, sent = engine.lanes, app.runs, peer.sent
-        shift, now = self._to_our_clock(report.clock), engine.clock.now()
+        shift, now, number = self._to_our_clock(report.clock), self.engine.clock.now(), report.number
         ours = cache(lambda theirs: max(0, min(theirs + shift, now)))  # a report's times are mostly the same few
-        if report.draining or report.leaving:
-            engine.members.drain(peer)
-        for run_id, at in report.started:
-            if (run := runs.get(run_id)) and run in sent:
-                lanes.started(run, ours(at))
-        for chunk in report.logs:
-            lanes.log(app, chunk.run, chunk.offset, chunk.text)
-        for run_id, fraction in report.progress:
-            if (run := runs.get(run_id)) and run in sent:
-                lanes.progress(run, fraction)
-        for result in report.results:
-            state = _STATES[result.outcome]
-            started = None if result.started is None else ours(result.started)
-            finished = ours(result.finished)
-            if (run := runs.get(result.run)) and run in sent:
-                lanes.finished(run, state, started, finished, result.message)
-            else:
-                lanes.late(app, Outcome(result.run, peer.name, state, started, finished, result.message))
-        engine.members.never_got([run for run_id in report.returned if (run := runs.get(run_id)) and run in sent])
-        if report.leaving and app.peers.get(peer.name) is peer:
-            engine.members.never_got(list(sent))
-            engine.members.remove(peer)
-        number = report.number
-        engine.journal.then(app, lambda stored: self._acknowledge(number) if stored else None)
 
-    def _acknowledge(self, number: int) -> None:
-        self._acknowledged = max(self._acknowledged, number)
-        self._work.set()
+        def acknowledge(is_stored: bool) -> None:
+            if is_stored:
+                self._acknowledged = max(self._acknowledged, number)
+                self._work.set()
+
+        self.host.tell(self.app, App.take_report, self.executor, report, ours, acknowledge)
 
     def wake(self) -> None:
         self._work.set()
 
     def stop(self, run: Run) -> None:
-        if run in self.peer.sent:
-            self._stops.append((run.id, _STOP_REASONS.get(run.reason, "kill")))
-            self._work.set()
+        self._stops.append((run.id, _STOP_REASONS.get(run.stop_reason, "kill")))
+        self._work.set()
 
-    async def is_alive(self) -> bool:
-        return not self._closed.is_set()
-
-    async def is_idle(self, job: Job) -> bool | None:
-        return not any(run in self.peer.sent for fire in job.active for run in fire.runs)
+    def ask(self, ask: Ask) -> None:
+        """The engine knows all about a native executor, and never has to ask."""
 
     def close(self) -> None:
         self._closed.set()
@@ -198,7 +182,7 @@ def _order(run: Run) -> wire.Order:
         run.total,
         plan.timeout,
         None if script is None else wire.Script(script.language, script.source),
-        None if fire.inputs is None else fire.inputs.parents,
+        fire.inputs.parents,
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from tickwheel import wire
 from tickwheel.errors import TickwheelError, Unavailable
 from tickwheel.links.core import Links
-from tickwheel.links.native import Hangup, NativeChannel, Socket, check_hello
+from tickwheel.links.native import Hangup, NativeLink, Socket, check_hello
 from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.service.core import Services
 from tickwheel.service.definitions.code import declared_by
@@ -32,7 +32,7 @@ class NativeDoor:
             except TickwheelError as error:
                 permanent = not isinstance(error, Unavailable)
                 if permanent:
-                    log.warning("executor_refused app=%r: %s", app_name[:128], error)
+                    log.warning("executor_refused: %s", error, extra={"app": app_name[:128]})
                 await socket.send(wire.encode(wire.Refusal(error=str(error), permanent=permanent)))
 
     async def _serve(self, socket: Socket, app_name: str, token: str | None, relayed: bool) -> None:
@@ -50,24 +50,24 @@ class NativeDoor:
 
         others = None if relayed else self._links.nodes
         give_up = monotonic_ms() + (FIND_LEADER_MS // 8 if relayed else FIND_LEADER_MS)
-        if engine.serving(row.id) is None:
+        if engine.host.serving(row.id) is None:
             await engine.leadership.refresh()  # an executor most often dials because its app has just moved
-        while (app := engine.serving(row.id)) is None:
-            address = engine.leadership.addresses.get(row.id)
+        while (app := engine.host.serving(row.id)) is None:
+            address = engine.host.addresses.get(row.id)
             if address and others and await others.relay(socket, address, app_name, str(token), frame):
                 return
             if monotonic_ms() > give_up or (relayed and address) or (engine.lease.leaving and (relayed or not address)):
                 raise Unavailable(f"no node that leads app {app_name} can be reached from this one")
-            await engine.changed.wait(0.1)
+            await engine.host.changed.wait(0.1)
 
-        channel = NativeChannel(engine, app, hello, declared.digest)
+        link = NativeLink(engine, app, hello, declared.digest)
         try:
             async with engine.lease.held():  # after it another node leads, and the executor must go there
-                if not await engine.journal.stored(app):
+                if not await engine.host.stored(app):
                     raise Unavailable(f"this node has lost the lead of app {app_name}")
                 await self.services.code.reconcile(app.id, declared)
                 token_lasts = None if caller.expires_at is None else (caller.expires_at - engine.clock.now()) / 1000
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(channel.serve(socket), token_lasts)
+                    await asyncio.wait_for(link.serve(socket), token_lasts)
         finally:
-            channel.hung_up()
+            link.hung_up()

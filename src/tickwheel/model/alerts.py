@@ -135,6 +135,10 @@ class IncidentCause(StrEnum):
     NO_SUCCESS = "no_success"
     NO_EXECUTOR = "no_executor"
     CALENDAR_UNKNOWN = "calendar_unknown"
+    STALLED = "stalled"
+    SET_ASIDE = "set_aside"
+    RESTORED = "restored"
+    CLOCK_STEP = "clock_step"
 
 
 class IncidentState(StrEnum):
@@ -153,7 +157,7 @@ class Resolution(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class IncidentInfo:
-    """About a job, or a whole app (`job` is null), or a calendar (`app` is null too)."""
+    """About a job, or a whole app (`job` is null), or a calendar or the cluster (`app` is null too)."""
 
     id: int
     state: IncidentState
@@ -178,7 +182,7 @@ class IncidentInfo:
     def subject(self) -> str:
         if self.job is not None:
             return f"{self.app}/{self.job}"
-        return f"app {self.app}" if self.app else f"calendar {self.calendar}"
+        return f"app {self.app}" if self.app else f"calendar {self.calendar}" if self.calendar else "the cluster"
 
 
 class EventKind(StrEnum):

@@ -1,7 +1,7 @@
 """Apps, and the executors and nodes that serve them."""
 
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
@@ -9,9 +9,11 @@ from pydantic import AfterValidator, Field, TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
-from tickwheel.model.alerts import AppAlerts, OrChannels
+from tickwheel.model.alerts import AppAlerts, OrChannels, Wait
 from tickwheel.model.fields import STRICT, Name, Prose, Stripped, Token
 from tickwheel.model.values import excerpt
+
+LOST_AFTER = timedelta(minutes=2)
 
 _HOST = r"(?:[A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\])"
 _ADDRESS = re.compile(rf"https?://{_HOST}(?::[0-9]{{1,5}})?(?:/[A-Za-z0-9_.~/%-]*)?|{_HOST}:[0-9]{{1,5}}")
@@ -34,6 +36,14 @@ class LinkKind(StrEnum):
     XXL = "xxl"
 
 
+class RestoredWork(StrEnum):
+    """What is to become of the work that was pending in the backup from which the database was restored."""
+
+    WAITING = "waiting"
+    RELEASED = "released"
+    DROPPED = "dropped"
+
+
 def link_of(executor_name: str) -> LinkKind:
     """A native executor's name has a `#` before the id of its process, and no address has one."""
     return LinkKind.NATIVE if "#" in executor_name else LinkKind.XXL
@@ -51,6 +61,8 @@ class AppSpec:
     xxl_without_token: bool = False
     """Lets anybody who can reach the server register as its XXL executor and report results."""
     max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    lost_after: Wait = LOST_AFTER
+    """How long a native executor that vanished without a word keeps its runs."""
     alerts: Annotated[AppAlerts | None, OrChannels] = None
 
 
@@ -73,6 +85,7 @@ class AppInfo:
     xxl_scripts: bool
     xxl_without_token: bool
     max_concurrent: int | None
+    lost_after: Wait = LOST_AFTER
     alerts: AppAlerts | None = None
     held: bool
     fires_from: datetime | None

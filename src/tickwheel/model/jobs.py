@@ -30,6 +30,8 @@ from tickwheel.model.values import excerpt, format_duration
 from tickwheel.schedule.syntax import parse_cron
 
 MIN_INTERVAL = timedelta(milliseconds=100)
+ONE_OFF_GRACE_MS = 600_000
+"""How long an `at` may have passed when it is saved, and still fire, if the job has no grace of its own."""
 MAX_SHARDS = 10_000
 COMMAND_HANDLER = "command"
 
@@ -273,6 +275,8 @@ class JobInfo(JobEntry):
     source: Source
     version: int
     updated_at: datetime
+    warnings: tuple[str, ...] = ()
+    """In the answer to saving it: what may not be as its author meant."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,6 @@
 """What can become of a run, and why."""
 
-import secrets
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,7 +22,7 @@ class State(StrEnum):
 
 
 OPEN = frozenset({State.SCHEDULED, State.WAITING, State.RUNNING})
-"""A run goes from these to one of the others, and stays there; only `lost` can be corrected, by a late result."""
+"""A run goes from these to one of the others, and stays there, unless it is `lost` and its executor comes back."""
 
 RETRIED = frozenset({State.FAILED, State.TIMED_OUT, State.LOST})
 
@@ -63,6 +63,31 @@ class Reason(StrEnum):
     PARENT_FAILED = "parent_failed"
     PARENT_SUCCEEDED = "parent_succeeded"
     PARENT_SKIPPED = "parent_skipped"
+    HELD = "held"
+    """Its app is held."""
+    RESTORED = "restored"
+    """The database was restored from a backup, and it may have run since that was taken."""
+    CLOCK_STEP = "clock_step"
+    """It came due only because the clock jumped forward, which may yet be corrected."""
+
+
+class Detail(StrEnum):
+    """Stored in place of a state or a reason, to say more than users are shown."""
+
+    DEFERRED = "deferred"
+    """Shown as `waiting`. The run is so far back in its job's queue that its leader has left it in the database."""
+    BLACKOUT = "blackout"
+    """Shown as `calendar`."""
+
+
+def shown_reason(stored: str | None) -> Reason | None:
+    return Reason.CALENDAR if stored == Detail.BLACKOUT else Reason(stored) if stored else None
+
+
+def stored_states(states: Iterable[str]) -> list[str]:
+    """The stored states that are shown as one of these."""
+    shown = sorted(states)
+    return [*shown, Detail.DEFERRED] if State.WAITING in shown else shown
 
 
 class Cause(StrEnum):
@@ -76,22 +101,28 @@ class Cause(StrEnum):
     BACKFILL = "backfill"
 
 
+class Origin(StrEnum):
+    """What began a fire's workflow, where that was not a due time of a recurring schedule."""
+
+    ONE_OFF = "one_off"
+    PERSON = "person"
+    APP = "app"
+    """An app's token."""
+
+
 SCHEDULED_ROOT = 1
-"""A due time of the schedule has the fire key 0, and the fires that follow from it in a workflow have this one."""
-
-
-def request_key(now_ms: int) -> int:
-    """The fire key of a trigger or backfill. It tells when that was asked for, which a later pause must know."""
-    return now_ms << 20 | secrets.randbits(20)
-
-
-def requested_at(fire_key: int) -> int:
-    return fire_key >> 20
+"""A fire is identified by its job, its due time and a key. A due time of the schedule has the key 0, and the fires
+that follow it in a workflow have this one. Any other fire has a key from a counter, or that of the fire it follows."""
 
 
 def workflow_keys(fire_key: int) -> tuple[int, ...]:
     """The keys of the fires that belong to one workflow with this one, given the same due time."""
     return (0, SCHEDULED_ROOT) if fire_key <= SCHEDULED_ROOT else (fire_key,)
+
+
+def key_stored_by_0_1_0(parent_key: int, parent: str) -> int:
+    """The key of the fire that followed this one under `depends_mode: each`, in rows that have no `parent_key`."""
+    return parent_key >> 20 << 20 | zlib.crc32(f"{parent_key} {parent}".encode()) & 0xFFFFF | 2
 
 
 class Attempt(Protocol):
@@ -112,6 +143,12 @@ def deciding_runs(runs: Iterable[A]) -> list[A]:
     """Of a fire's runs, each shard's last attempt. A retry that a late result made needless is not one."""
     real = (run for run in runs if (run.state, run.reason) != (State.SKIPPED, Reason.LATE_RESULT))
     return list({run.shard_index: run for run in sorted(real, key=lambda run: (run.shard_index, run.attempt))}.values())
+
+
+def counting_runs(runs: Iterable[A]) -> list[A]:
+    """The runs by which a workflow judges a fire: each shard's last attempt that was not skipped, if it has one."""
+    ordered = sorted(runs, key=lambda run: (run.shard_index, run.state != State.SKIPPED, run.attempt))
+    return list({run.shard_index: run for run in ordered}.values())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

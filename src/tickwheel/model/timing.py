@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from tickwheel.model.calendars import load_calendar
 from tickwheel.model.jobs import OnHoliday, When
-from tickwheel.model.runs import Reason
+from tickwheel.model.runs import Detail, Reason
 from tickwheel.model.values import MILLISECOND, from_ms, to_ms
 from tickwheel.schedule import Every, Schedule, cron_schedule, load_zone
 from tickwheel.schedule.calendars import DAY, SEARCH_DAYS, Calendar, NextWorkingDay, NthWorkingDay, day_of, day_start
@@ -35,13 +35,19 @@ class Timing:
     on_holiday: OnHoliday
     shift_ms: int
 
-    def excuse(self, due: int) -> tuple[Reason, str, int] | None:
+    def blackout_at(self, ms: int) -> str | None:
+        """In words, if there is one."""
+        if self.calendar is None or not (window := self.calendar.blackout_at(ms)):
+            return None
+        start, end = (from_ms(each).astimezone(self.zone).isoformat() for each in window)
+        return f"there is a blackout from {start} to {end}"
+
+    def excuse(self, due: int) -> tuple[Reason | Detail, str, int] | None:
         """Why the calendar skips this due time, and the instant until which that holds."""
         if self.calendar is None:
             return None
         if window := self.calendar.blackout_at(due):
-            start, end = (from_ms(ms).astimezone(self.zone).isoformat() for ms in window)
-            return Reason.CALENDAR, f"there is a blackout from {start} to {end}", window[1]
+            return Detail.BLACKOUT, str(self.blackout_at(due)), window[1]
         day = day_of(due - self.shift_ms, self.zone)  # jitter does not carry a run over into a holiday
         working = True if self.on_holiday is OnHoliday.RUN else self.calendar.is_working(day)
         if working:

@@ -35,6 +35,9 @@ class Why(StrEnum):
     WAITING_FOR_ROOM = "waiting_for_room"
     WAITING_FOR_RETRY = "waiting_for_retry"
     WAITING_IN_BACKFILL = "waiting_in_backfill"
+    WAITING_AFTER_RESTORE = "waiting_after_restore"
+    WAITING_FOR_CLOCK = "waiting_for_clock"
+    RESTORED = "restored"
     REFUSED = "refused"
     KILLED = "killed"
     SCHEDULER_DOWN = "scheduler_down"
@@ -75,6 +78,9 @@ SENTENCES = {
     Why.WAITING_FOR_ROOM: "Run {run}, due at {at}, is waiting for room in the app {app} or on its executor.",
     Why.WAITING_FOR_RETRY: "It ran without success, and attempt {attempt}, run {run}, starts at {ready_at}.",
     Why.WAITING_IN_BACKFILL: "Run {run}, due at {at}, is waiting for its turn in a backfill.",
+    Why.WAITING_AFTER_RESTORE: "Run {run} was pending in a restored backup, and waits to be released or dropped.",
+    Why.WAITING_FOR_CLOCK: "Run {run} came due in a jump of the clock, and waits ten minutes for a correction.",
+    Why.RESTORED: "The database was restored from a backup, so what was due at {at} may have run, and is not repeated.",
     Why.REFUSED: "The executor {executor} refused run {run}, due at {at}: {message}",
     Why.KILLED: "Run {run}, due at {at}, was killed before it started.",
     Why.SCHEDULER_DOWN: "The scheduler was down or behind at {at}, and came to it only at {until}, after its grace.",

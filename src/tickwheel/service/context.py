@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from tickwheel.engine.core import Engine
-from tickwheel.errors import Unavailable
+from tickwheel.errors import Conflict, Unavailable
 from tickwheel.loops.alarms import monotonic_ms
 from tickwheel.store.runs import inbox
 from tickwheel.store.runs.inbox import Note
@@ -41,7 +41,7 @@ class Context:
             request = Request(tx)
             yield request
             await inbox.post(tx, request.key, request.notes)
-        self.engine.wake(app_id for app_id, _ in request.notes)
+        self.engine.host.wake({app_id for app_id, _ in request.notes})
         if confirm:
             await self.confirm(request)
 
@@ -53,8 +53,11 @@ class Context:
             await asyncio.sleep(min(4 + waited / 4, 100) / 1000)
             try:
                 async with self.db.read() as tx:
-                    if not await inbox.is_pending(tx, request.key):
-                        return
+                    is_pending, why_set_aside = await inbox.standing(tx, request.key)
+                if why_set_aside is not None:
+                    raise Conflict(f"the change could not be applied, and has been set aside: {why_set_aside}")
+                if not is_pending:
+                    return
             except Unavailable:
                 pass  # keep waiting: the caller must be told that the change is stored, not that it failed
             if waited > patience_ms:

@@ -1,5 +1,6 @@
 """All the services of one node."""
 
+from tickwheel.engine.app.effects import NativeExecutorLeft, XxlRunFailed
 from tickwheel.engine.core import Engine
 from tickwheel.service.alerts import Alerts
 from tickwheel.service.context import Context
@@ -41,7 +42,14 @@ class Services:
         self.users = Users(context)
         self.why = Explainer(context)
         self.xxl = XxlExecutors(self.access)
-        engine.members.on_native_change = self._follow_code
 
-    def _follow_code(self, app_id: int) -> None:
-        self.engine.tasks.spawn(self.code.reconcile_quietly(app_id))
+    async def follow_engine(self) -> None:
+        """Act on the engine's notices, until cancelled."""
+        host = self.engine.host
+        while True:
+            match await host.notices.get():
+                case NativeExecutorLeft(app_id):
+                    host.tasks.spawn(self.code.reconcile_quietly(app_id))
+                case XxlRunFailed(address, run_id):
+                    self.runs.xxl_logs.keep(address, run_id)
+            host.notices.task_done()

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
 from sqlalchemy import bindparam, delete, insert, select, update
 
+from tickwheel.model.clock import ClockStep
 from tickwheel.store import tables
 from tickwheel.store.sql.database import Tx, chunks
 
@@ -14,8 +16,12 @@ CLUSTER_ID = "cluster_id"
 ZONE = "zone"
 NAME = "name"
 OLDEST_NODE = "oldest_node"
+CLOCK_STEP = "clock_step"
+ALERTS_CLOCK = "alerts_clock"
+"""About the latest time that the alerts have seen."""
 
 RUN_IDS = "run"
+FIRE_KEYS = "fire"
 JOB_IDS = "job"
 APP_IDS = "app"
 USER_IDS = "user"
@@ -46,6 +52,7 @@ class Leader(NamedTuple):
     node_id: str | None
     epoch: int
     mark: int
+    clock_at: int | None = None
 
 
 async def settings(tx: Tx) -> dict[str, str]:
@@ -54,6 +61,19 @@ async def settings(tx: Tx) -> dict[str, str]:
 
 async def set_setting(tx: Tx, name: str, value: str) -> None:
     await tx.insert(tables.settings, ("name", "value"), [(name, value)], overwrite=True)
+
+
+async def remove_setting(tx: Tx, name: str) -> None:
+    await tx.execute(delete(tables.settings).where(tables.settings.c.name == name))
+
+
+def clock_step(all_settings: Mapping[str, str]) -> ClockStep | None:
+    """The latest long step forward that a node has seen."""
+    return msgspec.json.decode(all_settings[CLOCK_STEP], type=ClockStep) if CLOCK_STEP in all_settings else None
+
+
+async def save_clock_step(tx: Tx, step: ClockStep) -> None:
+    await set_setting(tx, CLOCK_STEP, msgspec.json.encode(step).decode())
 
 
 async def settle(tx: Tx, defaults: Mapping[str, str]) -> dict[str, str]:
@@ -104,6 +124,14 @@ async def renew_node(tx: Tx, node_id: str, *, now: int, clock_offset_ms: int, le
 
 async def nodes(tx: Tx) -> list[Node]:
     return [Node(*row) for row in await tx.all(_NODES)]
+
+
+async def node_for_chores(tx: Tx) -> str | None:
+    """The id of the oldest live node, which raises the alerts and removes old runs for the whole cluster."""
+    found = await nodes(tx)
+    latest = max((node.seen_at for node in found), default=0)
+    live = ((node.started_at, node.id) for node in found if node.seen_at >= latest - LEASE_MS)
+    return min(live, default=(0, None))[1]
 
 
 async def remove_node(tx: Tx, node_id: str) -> None:

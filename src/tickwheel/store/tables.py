@@ -37,6 +37,8 @@ apps = table(
     Column("xxl_token", name(256)),  # in clear, because we must send it to the executors
     required("fires_from", INSTANT),
     required("held_from", INSTANT),
+    Column("restored_at", INSTANT),
+    Column("restored_work", name(16)),
     Index("tw_apps_name", "name", unique=True),
 )
 
@@ -47,6 +49,7 @@ leaders = table(
     Column("node_id", name(32)),
     required("epoch", BigInteger),
     required("mark", INSTANT),
+    Column("clock_at", INSTANT),  # about the latest time that a leader has seen, by which the next notices a step back
 )
 
 tokens = table(
@@ -116,7 +119,7 @@ runs = table(
     required("app_id", BigInteger),
     required("job_id", BigInteger),
     required("due_at", INSTANT),
-    required("fire_key", BigInteger),  # 0 for a due time of the schedule, else the request's id
+    required("fire_key", BigInteger),
     required("shard_index", Integer),
     required("attempt", Integer),
     required("cause", name(16)),
@@ -134,8 +137,29 @@ runs = table(
     Column("finished_at", INSTANT),
     Column("progress", Double),
     Column("message", TEXT),
+    Column("origin", name(16)),
+    Column("asked_at", INSTANT),
     Index("tw_runs_fire", "job_id", "due_at", "fire_key", "shard_index", "attempt", unique=True),
     Index("tw_runs_state", "state", "app_id", "id"),
+)
+
+# For each job that has runs in the state `deferred`: how many, and a due time before which there are none.
+deferred = table(
+    "deferred",
+    key("job_id", ID),
+    required("app_id", BigInteger),
+    required("run_count", BigInteger),
+    required("first_due_at", INSTANT),
+    Index("tw_deferred_app", "app_id"),
+)
+
+# What is wrong in an app at this moment, as its leader sees it. Each row has an open incident.
+troubles = table(
+    "troubles",
+    key("app_id", BigInteger),
+    key("job_id", BigInteger),  # 0 for the app's own
+    key("cause", name(32)),
+    required("message", TEXT),
 )
 
 run_logs = table(
@@ -152,6 +176,7 @@ notes = table(
     required("app_id", BigInteger),
     required("request", BigInteger),
     required("body", TEXT),
+    Column("set_aside", TEXT),  # why it could not be applied
     sqlite_autoincrement=True,
 )
 

@@ -58,11 +58,9 @@ def create_app(services: Services, links: Links) -> ASGIApp:
 
     @app.get("/readyz", tags=["cluster"], responses={503: PROBLEMS[503]})
     async def ready() -> dict[str, str]:
-        """503 unless the node's last heartbeat, less than a lease ago, was committed and it is not stopping."""
-        if engine.lease.leaving:
-            raise Unavailable("this node is stopping")
-        if not engine.lease.is_fresh():
-            raise Unavailable("this node cannot write to the database; its log says why")
+        """503 if the node is stopping, has not committed a heartbeat for a lease, or cannot fire one of its apps."""
+        if why := engine.why_not_ready():
+            raise Unavailable(why)
         return {"status": "ready"}
 
     @app.get("/metrics", tags=["cluster"], response_class=PlainTextResponse, responses=PROBLEMS)

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from tickwheel.engine.core import Engine
 from tickwheel.engine.stats import LATENESS_BUCKETS_MS
-from tickwheel.model.runs import OPEN, Reason, State
+from tickwheel.model.runs import OPEN, State
 from tickwheel.service.core import Services
 from tickwheel.store import cluster
 from tickwheel.store.alerts import incidents as alerts
@@ -20,7 +20,7 @@ class EngineCollector(Collector):
         self.engine = engine
 
     def collect(self) -> Iterator[Metric]:
-        stats = self.engine.stats
+        stats = self.engine.host.stats
         bounds = [*(str(ms / 1000) for ms in LATENESS_BUCKETS_MS), "+Inf"]
         yield HistogramMetricFamily(
             "tickwheel_lateness_seconds",
@@ -34,8 +34,7 @@ class EngineCollector(Collector):
         yield from self._of_apps()
 
     def _of_apps(self) -> Iterator[Metric]:
-        """Read from the sizes of the engine's own collections: a walk over the runs would make some late."""
-        apps, counted = self.engine.apps.values(), self.engine.stats.ended
+        apps, counted = self.engine.host.apps.values(), self.engine.host.stats.ended
         ended = CounterMetricFamily("tickwheel_runs", "Runs that have ended.", labels=["app", "state"])
         # From zero, because Prometheus sees no increase in a series that begins with its first failure.
         for labels in sorted({(app.name, state) for app in apps for state in set(State) - OPEN} | counted.keys()):
@@ -46,14 +45,12 @@ class EngineCollector(Collector):
         backlog = GaugeMetricFamily("tickwheel_backlog_runs", "Runs that should start.", labels=["app", "reason"])
         executors = GaugeMetricFamily("tickwheel_executors", "Executors that can be sent runs.", labels=["app"])
         for app in apps:
-            peers = app.peers.values()
-            runs.add_metric([app.name], len(app.runs))
-            running.add_metric([app.name], sum(len(peer.sent) for peer in peers))
-            backlog.add_metric([app.name, Reason.NO_EXECUTOR], len(app.unplaced))
-            backlog.add_metric([app.name, Reason.APP_LIMIT], len(app.throttled))
-            in_lanes = sum(len(lane) for peer in peers for lane in peer.lanes.values())
-            backlog.add_metric([app.name, Reason.NO_CAPACITY], in_lanes)
-            executors.add_metric([app.name], sum(peer.usable for peer in peers))
+            figures = app.figures()
+            runs.add_metric([app.name], figures.open_runs)
+            running.add_metric([app.name], figures.running)
+            for reason, count in figures.waiting.items():
+                backlog.add_metric([app.name, reason], count)
+            executors.add_metric([app.name], figures.executors)
         yield from (runs, running, backlog, executors)
 
 
@@ -76,7 +73,7 @@ async def scrape(services: Services) -> bytes:
         _Collected(
             GaugeMetricFamily("tickwheel_nodes", "Nodes in the cluster.", nodes),
             GaugeMetricFamily("tickwheel_open_incidents", "Incidents that are open in the cluster.", incidents),
-            GaugeMetricFamily("tickwheel_ready", "1 while its heartbeats are committed.", engine.lease.is_fresh()),
+            GaugeMetricFamily("tickwheel_ready", "1 while /readyz answers 200.", engine.why_not_ready() is None),
             CounterMetricFamily("tickwheel_removed_runs", "By retention.", services.retention.removed_runs),
         )
     )

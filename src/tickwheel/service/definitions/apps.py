@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from tickwheel.errors import Conflict, Invalid, NotFound
-from tickwheel.model.apps import APP_SPEC, AppEntry, AppInfo, AppSpec, ExecutorInfo, NodeInfo
+from tickwheel.model.apps import APP_SPEC, AppEntry, AppInfo, AppSpec, ExecutorInfo, NodeInfo, RestoredWork
 from tickwheel.model.documents import Change, Drain
 from tickwheel.model.runs import OPEN
 from tickwheel.model.users import TokenKind
@@ -24,7 +24,7 @@ from tickwheel.store.definitions.apps import AppRow, delete_app, read_apps
 from tickwheel.store.definitions.jobs import live_job_ids
 from tickwheel.store.people.audit import write_audit
 from tickwheel.store.people.tokens import TokenRow, find_token, read_tokens
-from tickwheel.store.runs import history, ledger
+from tickwheel.store.runs import history, inbox, ledger
 from tickwheel.store.runs.inbox import Drained
 from tickwheel.store.sql.database import Tx
 
@@ -135,6 +135,26 @@ class Apps:
 
         await self.edits.make(caller, compare)
         return (await self.all(caller, name))[0]
+
+    async def settle_waiting_work(self, caller: Caller, name: str, *, release: bool) -> None:
+        """Run or skip what waits for an operator: work from a restored backup, and changes that were set aside."""
+
+        async def compare(tx: Tx, edit: Edit) -> None:
+            app = await find_app(tx, caller, name)
+            caller.need(Right.OPERATE, app.id, name)
+            if app.restored_work == RestoredWork.WAITING:
+                verdict = RestoredWork.RELEASED if release else RestoredWork.DROPPED
+                edit.changed_apps.append(app._replace(restored_work=verdict))
+            elif not await inbox.has_set_aside(tx, app.id):
+                raise Conflict(f"nothing in app {name} waits to be released or dropped")
+            edit.record("app.release" if release else "app.drop", app.id, name)
+
+            async def settle(request: Request, _: dict[int, int]) -> None:
+                await (inbox.take_up_again if release else inbox.discard_set_aside)(request.tx, app.id)
+
+            edit.steps.append(settle)
+
+        await self.edits.make(caller, compare)
 
     async def drain(self, caller: Caller, name: str, asked: Drain) -> None:
         """Take an executor out of routing, or put it back. It finishes the runs that it has."""

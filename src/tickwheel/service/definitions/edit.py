@@ -44,6 +44,8 @@ class Edit:
     calendars: dict[str, str | None] = field(default_factory=dict)
     channels: dict[str, ChannelRow] = field(default_factory=dict)
     jobs: list[tuple[JobRow | None, JobRow]] = field(default_factory=list)
+    new_one_offs: dict[tuple[int, str], tuple[AppRow, JobBody]] = field(default_factory=dict)
+    """The jobs whose `at` is new, by app and name."""
     steps: list[Step] = field(default_factory=list)
     audit: list[AuditRow] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
@@ -68,6 +70,8 @@ class Edit:
             paused_at = self.now if body.paused else None
             new = JobRow(0, app.id, name, 0, False, source=source, version=1, paused_at=paused_at, **times, **derived)
             self.jobs.append((None, new))
+            if body.at is not None:
+                self.new_one_offs[app.id, name] = app, body
             self.changes.append(Change(kind="job", name=title, action="create"))
             self.record("job.create", app.id, title, None, text)
             return
@@ -79,6 +83,8 @@ class Edit:
             new = new._replace(version=old.version + 1, updated_at=self.now, **derived)
             if source not in (Source.API, Source.CONSOLE):  # after an edit by hand, its file or code still owns the job
                 new = new._replace(source=source)
+            if "at" in edited and body.at is not None:
+                self.new_one_offs[app.id, name] = app, body
             if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
                 new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
             values = (SPEC.dump_json(each, include=set(edited)).decode() for each in (was, body))

@@ -8,7 +8,9 @@ from tickwheel.errors import Invalid
 from tickwheel.loops.pacing import paced, until_within
 from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.documents import MAX_APPS
-from tickwheel.model.values import from_ms
+from tickwheel.model.jobs import ONE_OFF_GRACE_MS
+from tickwheel.model.timing import timing_of
+from tickwheel.model.values import MILLISECOND, format_duration, from_ms, to_ms
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Context
 from tickwheel.service.definitions import alert_rules, graph
@@ -46,6 +48,7 @@ class Edits:
             await context.engine.clock.consult(tx.now)  # the clock may have been set since the last heartbeat
             await compare(tx, edit := Edit(caller, context.now()))
             await _check_references(tx, edit)
+            await _warn_of_old_one_offs(tx, edit, context.engine.zone)
             saving = Saving(edit)
             if not (dry_run or edit.is_empty):
                 await saving.prepare(tx)
@@ -99,3 +102,20 @@ async def _check_references(tx: Tx, edit: Edit) -> None:
     if any([new.tombstone or graph.has_parents(new) async for _, new in paced(edit.jobs)]):
         app_ids = {app.name: app.id for app in (*await read_apps(tx), *edit.new_apps)}
         edit.warnings += await graph.check(tx, edit.caller, edit.jobs, app_ids)
+
+
+async def _warn_of_old_one_offs(tx: Tx, edit: Edit, zone: str) -> None:
+    past = [
+        (name, *each) for (_, name), each in edit.new_one_offs.items() if (at := each[1].at) and to_ms(at) < edit.now
+    ]
+    calendars = await read_calendars(tx) | edit.calendars if past else {}
+    async for name, app, body in paced(past):
+        title = f"{app.name}/{name}"
+        schedule = timing_of(body, title, zone, calendars.get(body.calendar or "")).schedule
+        due = schedule.next_after(-1) if schedule else None
+        grace_ms = body.grace // MILLISECOND if body.grace else ONE_OFF_GRACE_MS
+        if due is not None and edit.now - due > grace_ms:
+            edit.warnings.append(
+                f"job {title}: its time passed more than {format_duration(grace_ms * MILLISECOND)} ago,"
+                " so it does not run; trigger the job to run it now"
+            )

@@ -1,7 +1,7 @@
 """Jobs, one or a few at a time: reading, editing, pausing and deleting."""
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import datetime
 from typing import Literal
 
@@ -135,8 +135,8 @@ class Jobs:
                 raise Conflict(f"job {app.name}/{name} {what}; nothing was saved, so look at it again first")
             edit.define_job(app, name, old, body, source)
 
-        await self.edits.make(caller, compare)
-        return await self.get(caller, app_name, name)
+        edit = await self.edits.make(caller, compare)
+        return replace(await self.get(caller, app_name, name), warnings=tuple(edit.warnings))
 
     async def change(
         self, caller: Caller, action: Literal["pause", "resume", "delete"], jobs: Iterable[tuple[str, str]]

@@ -1,7 +1,7 @@
 """Turns an edit into rows before the definitions are locked, so that the lock is held for the writing alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -39,6 +39,7 @@ class Saving:
     counts: census.Changes = field(default_factory=census.Changes)
     unwatched: list[int] = field(default_factory=list)
     unlinked: list[int] = field(default_factory=list)
+    new_one_offs: set[int] = field(default_factory=set)
     affected: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     """For each app id, the jobs that its leader must reload."""
 
@@ -50,6 +51,8 @@ class Saving:
             self.new_apps = [app._replace(id=self.app_ids.get(app.id, app.id)) for app in edit.new_apps]
             self.last_ids[cluster.APP_IDS] = last + len(self.app_ids)
         jobs = await self._numbered_jobs(tx)
+        one_offs = {(self.app_ids.get(app_id, app_id), name) for app_id, name in edit.new_one_offs}
+        self.new_one_offs = {new.id for _, new in jobs if (new.app_id, new.name) in one_offs} if one_offs else set()
         writes = JobWrites()
         async for old, new in paced(jobs):
             writes.add(old, new)
@@ -122,11 +125,18 @@ class Saving:
         await bulk.write(tx, self.batches)
         await self.counts.save(tx)
         for app_id, job_ids in sorted(self.affected.items()):
-            tell_jobs_changed(request, app_id, job_ids, now())
+            tell_jobs_changed(request, app_id, job_ids, now(), new_one_offs=self.new_one_offs)
         for step in edit.steps:
             await step(request, self.app_ids)
 
 
-def tell_jobs_changed(request: Request, app_id: int, job_ids: Iterable[int], at: int, backdated: bool = False) -> None:
+def tell_jobs_changed(
+    request: Request,
+    app_id: int,
+    job_ids: Iterable[int],
+    at: int,
+    backdated: bool = False,
+    new_one_offs: Container[int] = (),
+) -> None:
     for part in chunks(sorted(job_ids), ITEMS_A_NOTE // 2):
-        request.tell(app_id, JobsChanged(part, at, backdated))
+        request.tell(app_id, JobsChanged(part, at, backdated, [each for each in part if each in new_one_offs]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tickwheel.engine.planner import LOOKAHEAD_MS
+from tickwheel.engine.planning.scan import LOOKAHEAD_MS
 from tickwheel.model.jobs import When, load_spec
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import MILLISECOND
@@ -61,7 +61,7 @@ class Forecast:
         async with self.context.db.read() as tx:
             revision = await cluster.counter(tx, cluster.DEFINITIONS)
         if self._is_stale(minute, revision) and (self._counting is None or self._counting.done()):
-            self._counting = self.context.engine.tasks.spawn(self._recount(minute, revision))
+            self._counting = self.context.engine.host.tasks.spawn(self._recount(minute, revision))
             await asyncio.wait([self._counting], timeout=PATIENCE_SECONDS)
         if (count := self._count) is None or not 0 <= minute - count.first_minute <= SPARE_MINUTES:
             return None

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import msgspec
-
 from tickwheel.model.documents import Page, Step
 from tickwheel.model.jobs import JobInfo, JobSpec, load_spec
 from tickwheel.service.callers import Caller, Right
@@ -112,7 +110,7 @@ class Overview:
             if job.updated_at > sent_at and job.version > 1:
                 versions += await earlier_versions(tx, job.id, below=job.version, limit=VERSIONS_SEARCHED)
         spec = next((spec for version, saved_at, spec in versions if saved_at <= sent_at or version == 1), None)
-        by_hand = bool(run.inputs and msgspec.json.decode(run.inputs).get("executor"))
+        by_hand = ledger.inputs_of(run).executor is not None
         exists = not job.tombstone
         return Routing(None if spec is None else load_spec(spec), by_hand, exists, exists and linked)
 

@@ -4,13 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-import msgspec
-
 from tickwheel.errors import Conflict
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import Page
 from tickwheel.model.jobs import parent_of
-from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State
+from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State, shown_reason
 from tickwheel.model.values import from_ms, gap_notice
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
@@ -54,7 +52,7 @@ def _run_info(named: NamedRun) -> RunInfo:
         app=named.app,
         job=named.job,
         state=State(run.state),
-        reason=Reason(run.reason) if run.reason else None,
+        reason=shown_reason(run.reason),
         cause=Cause(run.cause),
         due_at=from_ms(run.due_at),
         last_due_at=_instant(run.last_due_at),
@@ -67,7 +65,7 @@ def _run_info(named: NamedRun) -> RunInfo:
         shard_total=run.shard_total,
         executor=run.executor,
         params=run.params,
-        parents=msgspec.json.decode(run.inputs).get("parents", {}) if run.inputs else {},
+        parents=ledger.inputs_of(run).parents or {},
         message=run.message,
         progress=run.progress,
         count=run.due_count,

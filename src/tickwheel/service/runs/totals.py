@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from tickwheel.engine.journal import HOUR_MS
+from tickwheel.engine.app.journal import HOUR_MS
 from tickwheel.errors import Invalid
 from tickwheel.model.documents import MAX_PAGE
 from tickwheel.model.runs import State

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from tickwheel.engine.workflows import ending_of
 from tickwheel.model.jobs import OnHoliday, load_spec, parent_of
-from tickwheel.model.runs import OPEN, Reason, State, deciding_runs, workflow_keys
+from tickwheel.model.runs import OPEN, Detail, Reason, State, deciding_runs, shown_reason, workflow_keys
 from tickwheel.model.timing import Timing, timing_of
 from tickwheel.model.values import from_ms, to_ms
 from tickwheel.model.why import Explanation, Why, explanation
+from tickwheel.model.workflows import ending_of
 from tickwheel.schedule import Schedule
 from tickwheel.schedule.calendars import day_of, public_holidays
 from tickwheel.schedule.shapes import NEVER
@@ -35,6 +35,9 @@ _WAITING: dict[str | None, Why] = {
     Reason.NO_EXECUTOR: Why.WAITING_FOR_EXECUTOR,
     Reason.RETRY_DELAY: Why.WAITING_FOR_RETRY,
     Reason.BACKFILL: Why.WAITING_IN_BACKFILL,
+    Reason.HELD: Why.HELD,
+    Reason.RESTORED: Why.WAITING_AFTER_RESTORE,
+    Reason.CLOCK_STEP: Why.WAITING_FOR_CLOCK,
 }
 _NEVER_STARTED: dict[str | None, Why] = {
     Reason.OVERLAP: Why.OVERLAP,
@@ -46,6 +49,7 @@ _NEVER_STARTED: dict[str | None, Why] = {
     Reason.MISFIRE: Why.SCHEDULER_DOWN,
     Reason.REFUSED: Why.REFUSED,
     Reason.KILL: Why.KILLED,
+    Reason.RESTORED: Why.RESTORED,
     Reason.PARENT_FAILED: Why.PARENT_FAILED,
     Reason.PARENT_SUCCEEDED: Why.PARENT_SUCCEEDED,
     Reason.PARENT_SKIPPED: Why.PARENT_SKIPPED,
@@ -132,7 +136,7 @@ class _Case:
         return code, {
             "run": run.id,
             "state": run.state,
-            "reason": run.reason,
+            "reason": shown_reason(run.reason),
             "attempt": run.attempt,
             "executor": run.executor,
             "handler": f"script:{script.language}" if script else self.spec.handler,
@@ -146,12 +150,12 @@ class _Case:
             return (self._excused() or (Why.NOT_YET, {})) if run.due_at > self.now else (Why.SCHEDULER_BEHIND, {})
         if run.state == State.LOST:
             return Why.LOST, {}
+        if run.reason == Reason.PAUSED and (paused := self._paused(run.finished_at or self.now, ever=True)):
+            return paused
         if run.state == State.WAITING:
             code = _WAITING.get(run.reason, Why.WAITING_FOR_ROOM)
-        elif run.reason == Reason.PAUSED and (paused := self._paused(run.finished_at or self.now, ever=True)):
-            return paused
-        elif run.reason in (Reason.CALENDAR, Reason.CALENDAR_UNKNOWN):
-            return self._calendar(Reason(run.reason), run.message or "")
+        elif run.reason in (Reason.CALENDAR, Reason.CALENDAR_UNKNOWN, Detail.BLACKOUT):
+            return self._calendar(run.reason)
         elif run.reason == Reason.DELETED:
             return Why.RETIRED, {"since": self.instant(run.finished_at)}
         elif (run.started_at is not None and run.reason != Reason.REFUSED) or run.reason not in _NEVER_STARTED:
@@ -163,7 +167,7 @@ class _Case:
         if code is Why.SCHEDULER_DOWN:
             return code, {"until": self.instant(run.finished_at), "count": run.due_count}
         if code in (Why.PARENT_FAILED, Why.PARENT_SUCCEEDED, Why.PARENT_SKIPPED):
-            return code, {"parent": (run.message or "").partition(" ")[0]}
+            return code, {"parent": ledger.inputs_of(run).blocked_by or ", ".join(self.spec.depends_on)}
         return code, {"ready_at": self.instant(run.ready_at)}
 
     async def _without_record(self, end: int, *, is_due: bool = False) -> Answer:
@@ -234,15 +238,14 @@ class _Case:
 
     def _excused(self) -> Answer | None:
         excuse = self.timing.excuse(self.at)
-        return excuse and self._calendar(excuse[0], excuse[1])
+        return excuse and self._calendar(excuse[0])
 
-    def _calendar(self, reason: Reason, message: str) -> Answer:
-        """The kind of skip comes from its message, since the calendar may have been changed after it."""
+    def _calendar(self, reason: str | None) -> Answer:
         day, calendar = day_of(self.at - self.timing.shift_ms, self.timing.zone), self.timing.calendar
         facts = {"calendar": self.spec.calendar, "day": day, "year": day.year}
-        if reason is Reason.CALENDAR_UNKNOWN:
+        if reason == Reason.CALENDAR_UNKNOWN:
             return Why.CALENDAR_UNKNOWN, facts
-        if message.startswith("there is a blackout"):
+        if reason == Detail.BLACKOUT:
             return Why.BLACKOUT, facts
         name = public_holidays(calendar.country).get(day) if calendar and calendar.country else None
         return (Why.HOLIDAY, facts | {"holiday": name}) if name else (Why.DAY_OFF, facts)

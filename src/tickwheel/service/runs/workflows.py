@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 
-from tickwheel.engine.workflows import key_after
 from tickwheel.model.documents import Step
-from tickwheel.model.runs import SCHEDULED_ROOT
+from tickwheel.model.runs import SCHEDULED_ROOT, key_stored_by_0_1_0
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions import graph
 from tickwheel.service.runs.history import run_infos
@@ -12,6 +11,7 @@ from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import JobRow
 from tickwheel.store.runs import history
 from tickwheel.store.runs.history import NamedRun
+from tickwheel.store.runs.ledger import inputs_of
 from tickwheel.store.sql.database import Tx
 
 
@@ -42,13 +42,15 @@ def _key_of(named: NamedRun) -> int:
 def _keys_with(named: NamedRun, runs: list[NamedRun], parents: dict[graph.Key, list[graph.Key]]) -> set[int]:
     """The fires of a workflow share a key, except that each of a child with `each` begins a new one."""
     of_job = defaultdict(set)
+    links = [(_key_of(named),) * 2]
     for each in runs:
         of_job[each.run.app_id, each.job].add((_key_of(each), f"{each.app}/{each.job}"))
-    links = [(_key_of(named),) * 2]
+        if parent_key := inputs_of(each.run).parent_key:
+            links.append((parent_key, _key_of(each)))
     for child, fires_of_child in of_job.items():
         own = {key for key, _ in fires_of_child}
         before = (fire for parent in parents.get(child, ()) for fire in of_job.get(parent, ()))
-        links += [(key, after) for key, title in before if (after := key_after(key, title)) in own]
+        links += [(key, after) for key, title in before if (after := key_stored_by_0_1_0(key, title)) in own]
     return set(graph.groups(links)[_key_of(named)])
 
 

@@ -43,7 +43,6 @@ class XxlLogs:
         self._waiting: dict[str, deque[int]] = {}
         self._places = asyncio.Semaphore(COPIES_AT_ONCE)
         self._tasks = Tasks()
-        context.engine.recorder.on_xxl_failure = self._keep
 
     async def page(self, app: AppRow, run: RunRow, copy: list[tuple[int, str]], offset: int) -> LogPage:
         """`copy` is the stored chunks from the one that holds the offset on, if there are any."""
@@ -62,7 +61,8 @@ class XxlLogs:
         await self._tasks.wait(1)
         await self._tasks.stop()
 
-    def _keep(self, address: str, run_id: int) -> None:
+    def keep(self, address: str, run_id: int) -> None:
+        """Copy this run's log from its executor, soon."""
         if address not in self._waiting:
             self._waiting[address] = deque(maxlen=BACKLOG)
             self._tasks.spawn(self._copy_all(address))

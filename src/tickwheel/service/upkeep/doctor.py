@@ -20,7 +20,7 @@ from tickwheel.store.cluster import Node
 from tickwheel.store.definitions import census
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.calendars import read_calendars
-from tickwheel.store.runs import ledger
+from tickwheel.store.runs import ledger, troubles
 from tickwheel.store.sql.database import Database, Tx
 
 INT32 = 2**31 - 1
@@ -38,7 +38,7 @@ async def examine_for(caller: Caller, db: Database) -> list[Finding]:
 
 async def examine(db: Database) -> list[Finding]:
     async with db.read(seconds=120) as tx:
-        checks = (_database(db, tx), _ids(tx), _nodes(tx), _apps(tx), _calendars(tx))
+        checks = (_database(db, tx), _ids(tx), _nodes(tx), _troubles(tx), _apps(tx), _calendars(tx))
         return [finding for check in checks async for finding in check]
 
 
@@ -104,6 +104,13 @@ async def _is_reachable(node: Node) -> bool:
         return False
     writer.close()
     return True
+
+
+async def _troubles(tx: Tx) -> AsyncIterator[Finding]:
+    now, names = await tx.now(), {app.id: app.name for app in await read_apps(tx)}
+    for trouble in await troubles.current(tx, now):
+        if not trouble.job_id:  # a missing handler is found below, for all its jobs at once
+            yield Finding("problem", f"app {names.get(trouble.app_id)}" if trouble.app_id else "clock", trouble.message)
 
 
 async def _apps(tx: Tx) -> AsyncIterator[Finding]:

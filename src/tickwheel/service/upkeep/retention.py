@@ -15,7 +15,7 @@ from time import perf_counter
 
 import msgspec
 
-from tickwheel.errors import TickwheelError
+from tickwheel.errors import Conflict, TickwheelError
 from tickwheel.loops.pacing import rest_since, until_within
 from tickwheel.model.jobs import Source, load_spec
 from tickwheel.model.retention import DAY_MS, SETTLE_MS, FireOutcome, Rule, Rules, rules_of
@@ -94,8 +94,8 @@ class Retention:
 
     async def pass_once(self) -> None:
         async with self.db.read() as tx:
-            nodes, settings = await cluster.nodes(tx), await cluster.settings(tx)
-        if not nodes or min(nodes, key=lambda node: node.started_at).id != self.context.engine.lease.node_id:
+            on_duty, settings = await cluster.node_for_chores(tx), await cluster.settings(tx)
+        if on_duty != self.context.engine.lease.node_id or self.context.engine.clock.may_be_wrong():
             self._seen = None
             return
         self._workflows = None
@@ -133,6 +133,8 @@ class Retention:
     async def _write(self) -> AsyncIterator[Tx]:
         await until_within(QUIET_MS, self.context.now())
         async with self.db.write() as tx:
+            if self.context.engine.clock.may_be_wrong():  # what was found may only look old
+                raise Conflict("the clock has jumped forward, so nothing is removed until that has proved right")
             yield tx
 
     # Runs
@@ -202,7 +204,7 @@ class Retention:
                 await self._trim(job_ids)
                 if self.removed_runs == before:  # otherwise `_write` has paused already
                     await rest_since(began)
-                if self.context.engine.planner.is_behind:
+                if self.context.engine.recorder.scan.is_behind:
                     break
         finally:
             if not _is_cancelled():
@@ -244,6 +246,8 @@ class Retention:
         """Delete one-off jobs that ran long ago. It is an ordinary edit, so the audit trail keeps their definitions."""
 
         async def compare(tx: Tx, edit: Edit) -> None:
+            if self.context.engine.clock.may_be_wrong():
+                return
             ids = await retention.finished_jobs(tx, retention.jobs_among(candidates), edited_before=edit.now - DAY_MS)
             jobs, endings = await jobs_by_id(tx, ids), await retention.last_endings(tx, ids)
             apps = {app.id: app for app in await read_apps(tx, {job.app_id for job in jobs})}
@@ -281,7 +285,7 @@ def _only_due_time(job: JobRow, title: str, zone: str) -> int | None:
     return first if first is not None and schedule.next_after(first) is None else None
 
 
-async def _pending_notes(tx: Tx) -> list[inbox.Note] | None:
+async def _pending_notes(tx: Tx) -> list[inbox.Note | inbox.Unreadable] | None:
     """The notes in all inboxes.
 
     None when there are too many to read; the caller must then assume that any may exist.
@@ -295,7 +299,9 @@ async def _jobs_in_notes(tx: Tx) -> set[int] | None:
     if (notes := await _pending_notes(tx)) is None:
         return None
     return {
-        job for note in notes for job in (note.ids if isinstance(note, JobsChanged) else [getattr(note, "job_id", 0)])
+        job
+        for note in notes
+        for job in (note.ids if isinstance(note, JobsChanged | inbox.ClockCorrected) else [getattr(note, "job_id", 0)])
     }
 
 

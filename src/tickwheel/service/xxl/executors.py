@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from tickwheel.engine.state import App
+from tickwheel.engine.app.app import App
 from tickwheel.errors import Invalid, Unauthorized, Unavailable
 from tickwheel.model.apps import check_address
 from tickwheel.model.refusals import Refusal
@@ -95,19 +95,20 @@ class XxlExecutors:
         allowed = await self.access.xxl_apps(token)
         if not allowed:
             raise Unauthorized(WRONG_TOKEN)
-        engine, now = self.engine, self.context.now()
-        here = [app for row in allowed if (app := engine.serving(row.id))]
+        host, now = self.engine.host, self.context.now()
+        here = [app for row in allowed if (app := host.serving(row.id))]
         taken: dict[App, list[Result]] = defaultdict(list)
         others = []
         for result in results:
             for app in here:
-                if result[0] in app.runs:
-                    engine.notes.callback(app, *result, now)
+                if app.has_run(result[0]):
                     taken[app].append(result)
                     break
             else:
                 others.append(result)
-        waits = [(engine.journal.stored(app), app_results) for app, app_results in taken.items()]
+        for app, app_results in taken.items():
+            host.tell(app, App.xxl_callbacks, app_results)
+        waits = [(host.stored(app), app_results) for app, app_results in taken.items()]
         for stored, app_results in waits:
             if not await stored:
                 others += app_results

@@ -84,6 +84,7 @@ class Failure(NamedTuple):
     tombstone: int
     paused_at: int | None
     calendar: str | None
+    asked_at: int | None
 
 
 class Standing(NamedTuple):
@@ -125,7 +126,7 @@ async def failures(tx: Tx, limit: int) -> list[Failure]:
     tail = case((start > 1, func.substr(_run.message, start)), else_=_run.message)  # a traceback ends with the error
     query = (
         select(oldest, func.coalesce(_run.due_at, oldest.c.failed_at), func.coalesce(_run.fire_key, 0), tail)
-        .add_columns(_job.tombstone, _job.paused_at, _job.calendar)
+        .add_columns(_job.tombstone, _job.paused_at, _job.calendar, _run.asked_at)
         .outerjoin_from(oldest, tables.runs, _run.id == oldest.c.run_id)
         .outerjoin(tables.jobs, _job.id == oldest.c.job_id)
     )
@@ -160,6 +161,19 @@ async def open_about(tx: Tx, topic: str) -> dict[int, int]:
     """The open incidents on this topic, as a map from job id to incident id."""
     query = select(_incident.job_id, _incident.id).where(_incident.closed_at == 0, _incident.topic == topic)
     return {row[0]: row[1] for row in await tx.many(query)}
+
+
+async def open_on(tx: Tx, topics: Collection[str]) -> list[Incident]:
+    return await _incidents(tx, _incident.closed_at == 0, _incident.topic.in_(topics))
+
+
+async def move_back(tx: Tx, now: int) -> None:
+    """After the clock has been set back: nothing waits for, or counts from, a time that was wrong."""
+    is_open = _incident.closed_at == 0
+    for column in (_incident.opened_at, _incident.last_at, _incident.due_at, _incident.notify_at):
+        await tx.execute(update(tables.incidents).where(is_open, column > now).values({column: now}))
+    for column in (_incident.closed_at, _watch.since, _watch.check_at, tables.outbox.c.next_try_at):
+        await tx.execute(update(column.table).where(column > now).values({column: now}))
 
 
 async def recovered_since(tx: Tx, job_ids: Collection[int], topic: str, since: int) -> set[int]:
@@ -233,10 +247,10 @@ def _success(job_id: ColumnElement[int], *conditions: ColumnElement[bool]) -> Sc
     return query.order_by(_run.due_at.desc()).limit(1).scalar_subquery()
 
 
-async def standings(tx: Tx, incident_ids: list[int]) -> list[Standing]:
+async def standings(tx: Tx, incident_ids: list[int], now: int) -> list[Standing]:
     # The failed fire itself can still succeed, by a late result or by running a shard again.
     mended = (_run.due_at == _incident.due_at) & (_run.fire_key == _incident.fire_key)
-    later = (_run.due_at >= _incident.due_at, mended | (_run.finished_at >= _incident.last_at))
+    later = (_run.due_at.between(_incident.due_at, now), mended | (_run.finished_at >= _incident.last_at))
     query = select(_incident.id, _watch.check_at, _job.tombstone, _job.paused_at, _success(_incident.job_id, *later))
     query = query.join_from(tables.incidents, tables.jobs, _job.id == _incident.job_id)
     query = query.outerjoin(tables.watches, _watch.job_id == _job.id)
@@ -307,7 +321,11 @@ async def watches_to_check(tx: Tx, now: int, limit: int) -> dict[int, int]:
     """For each job whose check is due, the time since which it has had no success."""
     if await tx.first(_ANY_WATCH) is None:
         return {}
-    query = select(_watch.job_id, _watch.since, _success(_watch.job_id)).where(_watch.check_at <= now).limit(limit)
+    query = (
+        select(_watch.job_id, _watch.since, _success(_watch.job_id, _run.due_at <= now))
+        .where(_watch.check_at <= now)
+        .limit(limit)
+    )
     return {job_id: max(since, success or 0) for job_id, since, success in await tx.many(query)}
 
 

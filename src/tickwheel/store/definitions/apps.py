@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from tickwheel.model.timing import Window
 from tickwheel.model.users import TokenKind
@@ -21,6 +21,9 @@ class AppRow(NamedTuple):
     xxl_token: str | None
     fires_from: int = 0
     held_from: int = NEVER
+    restored_at: int | None = None
+    """When the first node started after the database was last restored from a backup."""
+    restored_work: str | None = None
 
     @property
     def window(self) -> Window:
@@ -48,5 +51,19 @@ async def save_apps(tx: Tx, *, new: list[AppRow], changed: list[AppRow]) -> None
 async def delete_app(tx: Tx, app_id: int) -> None:
     await tx.execute(delete(tables.apps).where(tables.apps.c.id == app_id))
     await delete_tokens(tx, [TokenKind.APP], app_id)
-    for table in (tables.leaders, tables.due, tables.notes, tables.executors, tables.releases):
+    for table in (
+        tables.leaders,
+        tables.due,
+        tables.deferred,
+        tables.troubles,
+        tables.notes,
+        tables.executors,
+        tables.releases,
+    ):
         await tx.execute(delete(table).where(table.c.app_id == app_id))
+
+
+async def move_restores_back(tx: Tx, app_ids: list[int], now: int) -> None:
+    """For a restore that was made while the clock was ahead. Due times up to then would all count as missed."""
+    app = tables.apps.c
+    await tx.execute(update(tables.apps).where(app.id.in_(app_ids), app.restored_at > now).values(restored_at=now))

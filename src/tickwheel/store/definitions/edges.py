@@ -45,3 +45,17 @@ async def remove_edges(tx: Tx, child_ids: Iterable[int]) -> None:
 
 def edge_batch(edges: list[Edge]) -> Batch:
     return Batch(tables.edges, Edge._fields, edges)
+
+
+async def parents_of(tx: Tx, child_ids: Iterable[int]) -> dict[int, dict[str, int]]:
+    """For each child, the ids of its parents that exist, by `app/job`."""
+    edge, app = tables.edges.c, tables.apps.c
+    is_parent = (_job.app_id == edge.parent_app_id, _job.name == edge.parent_name, _job.tombstone == 0)
+    parent_id = select(_job.id).where(*is_parent).scalar_subquery().label("parent_id")  # a join may walk all the jobs
+    query = select(edge.child_id, app.name, edge.parent_name, parent_id).where(app.id == edge.parent_app_id)
+    found: dict[int, dict[str, int]] = {}
+    for ids in chunks(child_ids):
+        for child_id, app_name, name, job_id in await tx.many(query.where(edge.child_id.in_(ids))):
+            if job_id is not None:
+                found.setdefault(child_id, {})[f"{app_name}/{name}"] = job_id
+    return found

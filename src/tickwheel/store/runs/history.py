@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, func, or_, select, union_all
 
-from tickwheel.model.runs import State
+from tickwheel.model.runs import State, stored_states
 from tickwheel.store import tables
-from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.runs.ledger import SHOWN_COLUMNS, RunRow
 from tickwheel.store.sql.database import Tx, chunks
 
 _run = tables.runs.c
@@ -35,7 +35,7 @@ class NamedRun(NamedTuple):
 
 async def _named(tx: Tx, *conditions: ColumnElement[bool]) -> list[NamedRun]:
     query = (
-        select(tables.runs, tables.apps.c.name, tables.jobs.c.name)
+        select(*SHOWN_COLUMNS, tables.apps.c.name, tables.jobs.c.name)
         .join_from(tables.runs, tables.apps, tables.apps.c.id == _run.app_id)
         .join(tables.jobs, tables.jobs.c.id == _run.job_id)
         .where(*conditions)
@@ -132,7 +132,7 @@ async def runs_of_jobs(
     """Latest due time first. `before` is the due time and id of the previous page's last run."""
     job = tables.jobs.c
     # `concat` keeps the database from using the index on state, so that it uses the job's.
-    wanted: list[ColumnElement[bool]] = [_run.state.concat("").in_(states)] if states else []
+    wanted: list[ColumnElement[bool]] = [_run.state.concat("").in_(stored_states(states))] if states else []
     if before is not None:
         due_at, run_id = before
         wanted += [_run.due_at <= due_at, or_(_run.due_at < due_at, _run.id < run_id)]
@@ -141,7 +141,7 @@ async def runs_of_jobs(
     top = _highest(_run.due_at, [_run.job_id == job.id], 1).scalar_subquery()
     jobs = await tx.many(select(job.id, job.app_id, top.label("top")).where(job.id.in_(job_ids)))
     if states:  # where their apps have few such runs, the jobs' long histories need not be searched
-        such = [_run.state.in_(states), _run.app_id.in_({app_id for _, app_id, _ in jobs})]
+        such = [_run.state.in_(stored_states(states)), _run.app_id.in_({app_id for _, app_id, _ in jobs})]
         if await is_shorter(tx, such, [_run.job_id.in_(job_ids)]):
             return await _in_order(tx, query.where(*such, (_run.job_id + 0).in_(job_ids)))
     stretches = [Stretch(top, [_run.job_id == job_id, *wanted]) for job_id, _, top in jobs if top is not None]
@@ -175,10 +175,10 @@ async def run_ids(
     apps = select(app.id).where(*([] if app_ids is None else [app.id.in_(app_ids)]))
     # Try the latest runs first: if the filter matches many, that fills the page at once.
     recent = _highest(_run.id, [*earlier, *is_due], FEW_RUNS).add_columns(_run.app_id, _run.state).subquery().c
-    matching = [recent.app_id.in_(apps), *([recent.state.in_(states)] if states else [])]
+    matching = [recent.app_id.in_(apps), *([recent.state.in_(stored_states(states))] if states else [])]
     ids = [row[0] for row in await tx.all(_highest(recent.id, matching, limit))]
     if len(ids) < limit:
-        kinds = sorted(set(states or State))
+        kinds = stored_states(set(states or State))
         of_app = (_highest(_run.id, [_run.state == state, _run.app_id == app.id, *earlier], 1) for state in kinds)
         stretches = [
             Stretch(top, [_run.state == state, _run.app_id == app_id, _run.id <= top, *is_due])
@@ -191,7 +191,8 @@ async def run_ids(
 
 
 async def has_runs_in(tx: Tx, app_id: int, states: Collection[State]) -> bool:
-    return await tx.first(select(_run.id).where(_run.state.in_(states), _run.app_id == app_id).limit(1)) is not None
+    query = select(_run.id).where(_run.state.in_(stored_states(states)), _run.app_id == app_id)
+    return await tx.first(query.limit(1)) is not None
 
 
 async def log_chunks(tx: Tx, run: RunRow, *, offset: int, limit: int) -> list[tuple[int, str]]:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import delete, insert, select
+from sqlalchemy import delete, insert, select, update
 
+from tickwheel.model.runs import Origin
 from tickwheel.store import tables
-from tickwheel.store.sql.database import Tx, chunks
+from tickwheel.store.sql.database import Tx
 
 _note = tables.notes.c
-_APPS_WITH_NOTES = select(_note.app_id).distinct()
+_IS_SET_ASIDE = _note.set_aside.is_not(None)
+_APPS_WITH_NOTES = select(_note.app_id).where(_note.set_aside.is_(None)).distinct()
 
 ITEMS_A_NOTE = 1000
 
@@ -23,6 +25,14 @@ class JobsChanged(Struct, tag="jobs"):
     at: int
     backdated: bool = False
     """Plan from `at` even if that is past: the app was started from there."""
+    new_one_offs: list[int] = []
+    """Those among the jobs whose `at` is new. They fire even if it has passed."""
+
+
+class ClockCorrected(Struct, tag="clock"):
+    """The clock was set back: withdraw what these jobs have on record for times that are still to come."""
+
+    ids: list[int]
 
 
 class AppChanged(Struct, tag="app"):
@@ -35,6 +45,9 @@ class Triggered(Struct, tag="trigger"):
     fire_key: int
     params: str | None
     executor: str | None = None
+    origin: Origin = Origin.PERSON
+    despite_pause: int | None = None
+    """When the pause began during which a person asked for it, and which therefore does not hold it."""
 
 
 class Backfilled(Struct, tag="backfill"):
@@ -45,6 +58,8 @@ class Backfilled(Struct, tag="backfill"):
     pace_ms: int
     position: int
     """Of its first due time, in the whole backfill."""
+    asked_at: int | None = None
+    despite_pause: int | None = None
 
 
 class Rerun(Struct, tag="rerun"):
@@ -52,9 +67,12 @@ class Rerun(Struct, tag="rerun"):
 
     job_id: int
     run_ids: list[int]
+    asked_at: int | None = None
 
 
 class ParentEnded(Struct, tag="parent"):
+    """Also sent when a fire that had ended has another outcome now, or goes on after all."""
+
     job_id: int
     """The child."""
     parent: str
@@ -92,6 +110,7 @@ class Registration(Struct, tag="registration"):
 
 Note = (
     JobsChanged
+    | ClockCorrected
     | AppChanged
     | Triggered
     | Backfilled
@@ -107,10 +126,16 @@ Note = (
 _decode = msgspec.json.Decoder(Note).decode
 
 
+class Unreadable(NamedTuple):
+    """Stands for a note that this release cannot read."""
+
+    why: str
+
+
 class Filed(NamedTuple):
     id: int
     app_id: int
-    note: Note
+    note: Note | Unreadable
 
 
 class TriggerRow(NamedTuple):
@@ -126,8 +151,10 @@ async def post(tx: Tx, request: int, notes: Iterable[tuple[int, Note]]) -> None:
     await tx.insert(tables.notes, ("app_id", "request", "body"), rows)
 
 
-async def is_pending(tx: Tx, request: int) -> bool:
-    return await tx.first(select(_note.id).where(_note.request == request).limit(1)) is not None
+async def standing(tx: Tx, request: int) -> tuple[bool, str | None]:
+    """Whether a request has notes that are not applied, and why one of them was set aside, if one was."""
+    rows = await tx.all(select(_note.set_aside).where(_note.request == request).distinct())
+    return bool(rows), next((row.set_aside for row in rows if row.set_aside), None)
 
 
 async def apps_with_notes(tx: Tx) -> list[int]:
@@ -135,14 +162,38 @@ async def apps_with_notes(tx: Tx) -> list[int]:
 
 
 async def read(tx: Tx, app_ids: list[int], *, ignore: list[int], limit: int) -> list[Filed]:
-    query = select(_note.id, _note.app_id, _note.body).where(_note.app_id.in_(app_ids), _note.id.not_in(ignore))
-    rows = await tx.many(query.order_by(_note.id).limit(limit))
-    return [Filed(note_id, app_id, _decode(body)) for note_id, app_id, body in sorted(map(tuple, rows))]
+    wanted = (_note.app_id.in_(app_ids), _note.id.not_in(ignore), _note.set_aside.is_(None))
+    rows = await tx.many(select(_note.id, _note.app_id, _note.body).where(*wanted).order_by(_note.id).limit(limit))
+    return [Filed(note_id, app_id, _note_of(body)) for note_id, app_id, body in sorted(map(tuple, rows))]
+
+
+def _note_of(body: str) -> Note | Unreadable:
+    try:
+        note: Note = _decode(body)
+    except msgspec.DecodeError as error:
+        return Unreadable(f"it cannot be read: {error}")
+    return note
+
+
+async def set_aside(tx: Tx, reasons: dict[int, str]) -> None:
+    await tx.update(tables.notes, ("id", "set_aside"), list(reasons.items()))
+
+
+async def has_set_aside(tx: Tx, app_id: int) -> bool:
+    return await tx.first(select(_note.id).where(_note.app_id == app_id, _IS_SET_ASIDE).limit(1)) is not None
+
+
+async def take_up_again(tx: Tx, app_id: int) -> None:
+    await tx.execute(update(tables.notes).where(_note.app_id == app_id, _IS_SET_ASIDE).values(set_aside=None))
+
+
+async def discard_set_aside(tx: Tx, app_id: int) -> None:
+    await tx.execute(delete(tables.notes).where(_note.app_id == app_id, _IS_SET_ASIDE))
 
 
 async def remove(tx: Tx, ids: list[int]) -> None:
-    for part in chunks(ids):
-        await tx.execute(delete(tables.notes).where(_note.id.in_(part)))
+    if ids:
+        await tx.execute(delete(tables.notes).where(tx.dialect.among(_note.id, ids)))
 
 
 async def find_trigger(tx: Tx, job_id: int, idempotency_key: str, *, forget_before: int) -> TriggerRow | None:

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import delete, select
+from sqlalchemy import case, delete, or_, select, tuple_
 
 from tickwheel import wire
 from tickwheel.model.apps import LinkKind
-from tickwheel.model.runs import OPEN
+from tickwheel.model.runs import OPEN, Detail, State
 from tickwheel.store import tables
-from tickwheel.store.runs import inbox
+from tickwheel.store.runs import inbox, troubles
 from tickwheel.store.sql.database import Rejected, Tx, chunks
 from tickwheel.store.sql.dialects import Columns, Rows
 
+_SCRIPT = wire.script_handler("")
 _run = tables.runs.c
 _due = tables.due.c
 
@@ -42,9 +43,41 @@ class RunRow(NamedTuple):
     finished_at: int | None
     progress: float | None
     message: str | None
+    origin: str | None = None
+    asked_at: int | None = None
+    """When somebody asked for it, or for the fire that it follows. None for what a schedule did by itself."""
 
 
-CHANGING: Columns = ("id", *RunRow._fields[RunRow._fields.index("shard_total") :])
+CHANGING: Columns = ("id", *RunRow._fields[RunRow._fields.index("shard_total") : RunRow._fields.index("origin")])
+SHOWN_STATE = case((_run.state == Detail.DEFERRED.value, State.WAITING.value), else_=_run.state).label("state")
+SHOWN_COLUMNS = [SHOWN_STATE if column is _run.state else column for column in _run]
+"""For a `RunRow` that is read for a user."""
+
+
+class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The column `inputs`: what a fire was given beyond its params."""
+
+    parents: dict[str, str] | None = None
+    """The message of each parent that had ended."""
+    parent_key: int | None = None
+    """Under `depends_mode: each`, the key of the parent's fire that this one follows."""
+    blocked_by: str | None = None
+    """The parent for which it was skipped."""
+    executor: str | None = None
+    """The one that a trigger chose."""
+    held_back: int = 0
+    """How many earlier attempts use up no retry, since they were called off or only record that it could not start."""
+    rerun: bool = False
+    despite_pause: int | None = None
+    """When the pause began that does not hold it."""
+
+
+NO_INPUTS = Inputs()
+_decode_inputs = msgspec.json.Decoder(Inputs).decode
+
+
+def inputs_of(row: RunRow) -> Inputs:
+    return NO_INPUTS if row.inputs is None else _decode_inputs(row.inputs)
 
 
 class Profile(msgspec.Struct, kw_only=True):
@@ -60,10 +93,23 @@ class Profile(msgspec.Struct, kw_only=True):
     """An XXL executor that announced itself, rather than only being listed in the app's `addresses`."""
     sends_app_name: bool = False
     silent_since: int | None = None
-    """When an XXL executor stopped answering, stored so that a change of leader does not begin the wait anew."""
+    """When an XXL executor stopped answering."""
+    unheard_ms: int = 0
+    """For how long leaders have listened for it in vain, stored so that a new leader does not begin the wait anew."""
+    departed: bool = False
+    """It has vanished. Its row stays only so that it is still drained if it comes back."""
     handlers: dict[str, list[str]] | None = None
     pools: dict[str, int] = {}
     release: str = ""
+
+    def offers(self, handler: str, *, xxl_scripts: bool) -> bool:
+        """An XXL executor does not say what it has."""
+        if self.link is LinkKind.XXL:
+            return xxl_scripts or not handler.startswith(_SCRIPT)
+        return handler in (self.handlers or ())
+
+
+decode_profile = msgspec.json.Decoder(Profile).decode
 
 
 class ExecutorRow(NamedTuple):
@@ -88,6 +134,10 @@ class Writes:
     posted_notes: list[tuple[int, inbox.Note]] = field(default_factory=list)
     failures: list[tuple[int, int, int, str, str | None, int, int]] = field(default_factory=list)
     totals: list[tuple[Any, ...]] = field(default_factory=list)
+    deferred: list[tuple[int, int, int, int]] = field(default_factory=list)
+    no_longer_deferred: list[int] = field(default_factory=list)
+    troubles_begun: list[troubles.Trouble] = field(default_factory=list)
+    troubles_over: list[tuple[int, int, str]] = field(default_factory=list)
 
     def extend(self, other: "Writes") -> None:
         for part in fields(self):
@@ -132,9 +182,12 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
     for ids in chunks(writes.no_longer_due):
         await tx.execute(delete(tables.due).where(_due.job_id.in_(ids)))
     await tx.insert(tables.executors, ("app_id", "name", "profile"), writes.executors, overwrite=True)
-    for app_id, name in writes.gone_executors:
-        row = tables.executors.c
-        await tx.execute(delete(tables.executors).where(row.app_id == app_id, row.name == name))
+    for keys in chunks(writes.gone_executors, 500):
+        await tx.execute(delete(tables.executors).where(tuple_(*tables.executors.primary_key).in_(keys)))
+    await tx.insert(tables.deferred, tuple(tables.deferred.c.keys()), writes.deferred, overwrite=True)
+    for ids in chunks(writes.no_longer_deferred):
+        await tx.execute(delete(tables.deferred).where(tables.deferred.c.job_id.in_(ids)))
+    await troubles.save(tx, writes.troubles_begun, writes.troubles_over)
     await inbox.remove(tx, writes.applied_notes)
     await inbox.post(tx, 0, writes.posted_notes)
     await tx.insert(tables.failures, tuple(tables.failures.c.keys()[1:]), writes.failures)
@@ -146,9 +199,13 @@ async def _trim_logs(tx: Tx, logs: list[tuple[int, int, int, str]]) -> None:
     """Cut the middle out of logs that have outgrown their head and tail."""
     row = tables.run_logs.c
     limit = wire.LOG_HEAD_CHARS + wire.LOG_TAIL_CHARS
-    for (run_id, app_id), end in {(run, app): start for run, app, start, _ in logs if start > limit}.items():
-        middle = (row.start >= wire.LOG_HEAD_CHARS, row.start < end - wire.LOG_TAIL_CHARS)
-        await tx.execute(delete(tables.run_logs).where(row.run_id == run_id, row.app_id == app_id, *middle))
+    ends = {(run, app): start for run, app, start, _ in logs if start > limit}
+    middles = [
+        (row.run_id == run_id) & (row.app_id == app_id) & (row.start < end - wire.LOG_TAIL_CHARS)
+        for (run_id, app_id), end in ends.items()
+    ]
+    for some in chunks(middles, 200):
+        await tx.execute(delete(tables.run_logs).where(or_(*some), row.start >= wire.LOG_HEAD_CHARS))
 
 
 async def due_jobs(tx: Tx, app_ids: list[int], *, after: int | None = None, until: int, limit: int) -> Rows:
@@ -166,6 +223,7 @@ async def next_due_times(tx: Tx, job_ids: Iterable[int]) -> dict[int, int]:
 
 
 async def open_runs(tx: Tx, app_ids: list[int]) -> list[RunRow]:
+    """Without the deferred ones."""
     query = select(tables.runs).where(_run.state.in_(sorted(OPEN)), _run.app_id.in_(app_ids))
     return [RunRow(*row) for row in await tx.many(query)]
 
@@ -182,7 +240,12 @@ async def runs_by_id(tx: Tx, ids: Iterable[int]) -> list[RunRow]:
 
 
 async def executors(tx: Tx, app_ids: list[int] | None = None) -> list[ExecutorRow]:
+    """Those that are there, or may come back with their runs."""
+    rows = (ExecutorRow(app, name, decode_profile(text)) for app, name, text in await stored_executors(tx, app_ids))
+    return [row for row in rows if not row.profile.departed]
+
+
+async def stored_executors(tx: Tx, app_ids: list[int] | None) -> Rows:
+    """App, name and profile as text, also of departed ones."""
     query = select(tables.executors)
-    if app_ids is not None:
-        query = query.where(tables.executors.c.app_id.in_(app_ids))
-    return [ExecutorRow(app, name, msgspec.json.decode(text, type=Profile)) for app, name, text in await tx.many(query)]
+    return await tx.many(query if app_ids is None else query.where(tables.executors.c.app_id.in_(app_ids)))

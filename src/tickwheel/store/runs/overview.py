@@ -9,6 +9,7 @@ from sqlalchemy import Executable, bindparam, exists, literal_column, select, un
 
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
+from tickwheel.store.runs.ledger import SHOWN_STATE
 from tickwheel.store.sql.database import Tx, chunks
 
 _run = tables.runs.c
@@ -29,7 +30,7 @@ class RecentRun(NamedTuple):
 def _recent_query() -> Executable:
     """Built once and always of one size, because building it costs far more than running it."""
     parts = (
-        select(_run.job_id, _run.id, _run.state, _run.due_at)
+        select(_run.job_id, _run.id, SHOWN_STATE, _run.due_at)
         .where(_run.job_id == bindparam(f"job{n}"), _run.due_at <= bindparam("now"))
         .order_by(_run.due_at.desc(), _run.fire_key.desc(), _run.shard_index.desc(), _run.attempt.desc())
         .limit(literal_column(str(RECENT_RUNS)))

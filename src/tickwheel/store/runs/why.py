@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, func, or_, select
 from tickwheel.model.runs import State
 from tickwheel.store import tables
 from tickwheel.store.people.audit import AuditRow
-from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.runs.ledger import SHOWN_COLUMNS, RunRow
 from tickwheel.store.sql.database import Tx
 
 _run = tables.runs.c
@@ -19,7 +19,7 @@ NEIGHBOURS = 20_000
 
 
 async def _first_run(tx: Tx, order: list[Any], *conditions: ColumnElement[bool]) -> RunRow | None:
-    row = await tx.first(select(tables.runs).where(*conditions).order_by(*order).limit(1))
+    row = await tx.first(select(*SHOWN_COLUMNS).where(*conditions).order_by(*order).limit(1))
     return None if row is None else RunRow(*row)
 
 

@@ -65,6 +65,13 @@ class Tx:
     async def many(self, query: Select[*tuple[Any, ...]]) -> Rows:
         return await self.dialect.many(self.conn, query)
 
+    async def look_up(self, table: Table, index: str, match: str, keys: Sequence[Sequence[int]]) -> Rows:
+        """The rows that match any of the keys, found through the index. `match` has a `{}` for each part of a key."""
+        if not keys:
+            return []
+        query, parts = self.dialect.lookup(table, index, match, keys)
+        return [row for parameters in parts for row in await self.many(query.params(parameters))]
+
     async def now(self) -> int:
         return int((await self.conn.exec_driver_sql(f"SELECT {self.dialect.now_ms}")).scalar_one())
 

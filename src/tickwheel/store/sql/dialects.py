@@ -13,6 +13,7 @@ from sqlalchemy import (
     ARRAY,
     JSON,
     URL,
+    BigInteger,
     Column,
     ColumnElement,
     Double,
@@ -29,6 +30,7 @@ from sqlalchemy import (
     literal,
     or_,
     select,
+    sql,
     text,
 )
 from sqlalchemy.exc import DBAPIError
@@ -178,8 +180,26 @@ class Dialect(ABC):
         if how == "update":
             changes = ", ".join(f"{name} = {values[name]}" for name in names[1:])
             return text(self._update(table.name, changes, source, f"{table.name}.{names[0]} = {values[names[0]]}"))
-        sql = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values.values())} FROM {source}"
-        return text(sql + (self._overwrite(table, values, how == "add") if how else ""))
+        insert = f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {', '.join(values.values())} FROM {source}"
+        return text(insert + (self._overwrite(table, values, how == "add") if how else ""))
+
+    def lookup(
+        self, table: Table, index: str, match: str, keys: Sequence[Sequence[int]]
+    ) -> tuple[Select[*tuple[Any, ...]], list[dict[str, Any]]]:
+        """One query for the rows that match any of many keys of several numbers each, and its parameters."""
+        return self._lookup_query(table, index, match, len(keys[0])), self._parameters(list(zip(*keys, strict=True)))
+
+    @lru_cache(maxsize=32)  # noqa: B019
+    def _lookup_query(self, table: Table, index: str, match: str, width: int) -> Select[*tuple[Any, ...]]:
+        source, parts = self._source([Column("part", BigInteger) for _ in range(width)])
+        joined = self._each_through_index(source, table.name, index, match.format(*parts))
+        names = table.c.keys()
+        found = text(f"SELECT {', '.join(f'{table.name}.{name}' for name in names)} FROM {joined}")
+        return select(found.columns(*map(sql.column, names)).subquery())
+
+    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+        """A join that searches the index once for each row of the source, whatever the statistics say."""
+        return f"{source} CROSS JOIN {table} INDEXED BY {index} ON {match}"
 
     def _overwrite(self, table: Table, values: dict[str, str], add: bool) -> str:
         keys = [column.name for column in table.primary_key]
@@ -362,6 +382,9 @@ class Postgres(Dialect):
     def _constant(self, column: Column[Any]) -> str:
         return f"CAST(:{column.name} AS {_postgres_type(column)})"
 
+    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+        return f"{source}, LATERAL (SELECT * FROM {table} WHERE {match} OFFSET 0) AS {table}"
+
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         # Statistics lag far behind a table of runs. The second test keeps the planner on the primary key.
         key = match.partition(" = ")[0]
@@ -474,6 +497,9 @@ class Mysql(Dialect):
         others = (name for name in values if name not in table.primary_key.columns)
         changes = (f"{name} = {f'{name} + ' * add}{values[name]}" for name in others)
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
+
+    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+        return f"{source} STRAIGHT_JOIN {table} FORCE INDEX ({index}) ON {match}"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         return f"UPDATE {source} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {match} SET {changes}"

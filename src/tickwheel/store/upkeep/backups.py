@@ -7,9 +7,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import filelock
-from sqlalchemy import Table, delete, func, select
+from sqlalchemy import Table, delete, func, select, update
 
 from tickwheel.errors import Conflict, Invalid, Unavailable
+from tickwheel.model.apps import RestoredWork
 from tickwheel.store import cluster, schema, tables
 from tickwheel.store.sql.database import Database, Tx
 
@@ -104,23 +105,26 @@ def _give_to_folders_owner(path: Path) -> None:
         os.chown(path, folder.st_uid, folder.st_gid, follow_symlinks=False)
 
 
-async def skip_lost_ids(tx: Tx, *, always: bool = False) -> bool:
-    """After a restore, skip the ids that may have been used since the backup. Returns False if there was no restore.
+async def settle_restore(tx: Tx, now: int) -> bool:
+    """What the first node does after a restore. False if there was none.
 
-    Executors still know those ids: they name their log files by them, and may yet send results for them.
+    The counters move past what the lost part of the history may have used. Executors still know those ids: they name
+    their log files by them, and may yet send results for them. And each app is told, since nobody knows any longer
+    which of its pending work has been done.
     """
     await cluster.take(tx, cluster.DEFINITIONS, 1)
     taken_at = (await cluster.settings(tx)).get(RESTORED)
-    if taken_at is None and not always:
+    if taken_at is None:
         return False
     totals = tables.totals.c
     hourly = select(totals.hour, func.sum(totals.run_count).label("runs")).group_by(totals.hour).subquery()
     last_hour, busiest = await tx.first(select(func.max(hourly.c.hour), func.max(hourly.c.runs)))
-    now = await tx.now()
-    hours_lost = max(now - (int(taken_at or 0) or last_hour or now), 0) // HOUR_MS + 1
-    await cluster.take(tx, cluster.RUN_IDS, LEAST_RUN_GAP + 2 * int(busiest or 0) * hours_lost)
+    hours_lost = max(now - (int(taken_at) or last_hour or now), 0) // HOUR_MS + 1
+    for counter in (cluster.RUN_IDS, cluster.FIRE_KEYS):
+        await cluster.take(tx, counter, LEAST_RUN_GAP + 2 * int(busiest or 0) * hours_lost)
     await cluster.take(tx, cluster.JOB_IDS, JOB_GAP)
-    await tx.execute(delete(tables.settings).where(tables.settings.c.name == RESTORED))
+    await tx.execute(update(tables.apps).values(restored_at=now, restored_work=RestoredWork.WAITING.value))
+    await cluster.remove_setting(tx, RESTORED)
     return True
 
 
@@ -128,7 +132,7 @@ async def mark_restored(db: Database) -> None:
     await open_existing(db)
     async with db.migration() as tx:
         await _check_stopped(tx, db)
-        await skip_lost_ids(tx, always=True)
+        await cluster.set_setting(tx, RESTORED, "0")  # when the backup was taken is not known
 
 
 async def _check_stopped(tx: Tx, db: Database) -> None:

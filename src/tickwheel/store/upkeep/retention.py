@@ -26,7 +26,7 @@ from sqlalchemy import (
 
 from tickwheel.model.jobs import Source
 from tickwheel.model.retention import DAY_MS, LAST_FIRES, SETTLE_MS, FireOutcome, Rules
-from tickwheel.model.runs import OPEN, State, request_key
+from tickwheel.model.runs import OPEN, State, stored_states
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.definitions.jobs import HAS_DUE_TIME
@@ -80,7 +80,7 @@ def _in_states(run: Any, states: list[State]) -> ColumnElement[bool]:
     `concat` rules out the index on state. Without the negation PostgreSQL expects few matches and reads all the job's
     runs.
     """
-    condition: ColumnElement[bool] = run.state.concat("").not_in(sorted(set(State) - set(states)))
+    condition: ColumnElement[bool] = run.state.concat("").not_in(stored_states(set(State) - set(states)))
     return condition
 
 
@@ -135,7 +135,7 @@ def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]
         .where(*([] if deleted else [_run.due_at != mark.last_success]))
         .group_by(_run.job_id, _run.due_at)
         .having(func.max(_ended_at) < now - SETTLE_MS, or_(*is_past))
-        .having(func.max(_run.fire_key) < bindparam("recent_key", type_=BigInteger))
+        .having(func.coalesce(func.max(_run.asked_at), 0) < now - DAY_MS)
         .order_by(_run.due_at)
         .limit(limit)
     )
@@ -147,7 +147,7 @@ async def expired(tx: Tx, job_ids: list[int], rules: Rules, *, deleted: bool, no
     A fire that was asked for by hand stays for a day, because a trigger's idempotency key must find it for that long.
     """
     query = _expired(rules, deleted, limit)
-    fires = await tx.many(query.params(job_ids=job_ids, now=now, recent_key=request_key(now - DAY_MS)))
+    fires = await tx.many(query.params(job_ids=job_ids, now=now))
     found: list[Sequence[int]] = []
     of_many: dict[int, list[int]] = defaultdict(list)
     for run_id, job_id, due_at, count in sorted(fires, key=itemgetter(2)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, exists, func, select
 
-from tickwheel.model.runs import OPEN, State
+from tickwheel.model.runs import OPEN, State, stored_states
 from tickwheel.store import tables
 from tickwheel.store.definitions.jobs import HAS_DUE_TIME, in_apps
 from tickwheel.store.runs import history
@@ -63,7 +63,7 @@ class RunFilter:
             _run.due_at.between(self.since, self.until),
             (_run.app_id + 0).in_(app_ids),
             *([_run.job_id == self.job_id] if self.job_id else []),
-            *([_run.state.in_(self.states)] if self.states else []),
+            *([_run.state.in_(stored_states(self.states))] if self.states else []),
         ]
 
 
@@ -82,7 +82,7 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
     if not (app_ids := [row[0] for row in await tx.many(apps)]):
         return [], 0
     is_due, most = _run.due_at.between(which.since, which.until), end + MOST_COUNTED
-    by_state = [_run.state.in_(which.states or set(State)), _run.app_id.in_(app_ids)]
+    by_state = [_run.state.in_(stored_states(which.states or State)), _run.app_id.in_(app_ids)]
 
     async def page(conditions: history.Conditions, *order: ColumnElement[int]) -> list[int]:
         query = select(_run.id).where(*conditions).order_by(*(each.desc() for each in order))
@@ -101,7 +101,10 @@ async def run_page(tx: Tx, which: RunFilter, *, offset: int, limit: int) -> tupl
         way = [*by_state, *([_run.job_id + 0 == which.job_id] if which.job_id else []), is_due]
         return await page(way, _run.due_at, _run.id), await history.count(tx, way, most)
     if which.states:
-        has_state, most = [_run.state.concat("").in_(which.states)], end + MOST_COUNTED // 10  # slower to count
+        has_state, most = (
+            [_run.state.concat("").in_(stored_states(which.states))],
+            end + MOST_COUNTED // 10,
+        )  # slower to count
     total = await history.count(tx, [jobs.some(), is_due, *has_state], most)
     if total < most and len(jobs.last_due) > SOME_JOBS:
         total = await history.count(tx, [jobs.since(which.since), is_due, *has_state], most)
@@ -167,7 +170,7 @@ async def delete_ended_runs(tx: Tx, which: RunFilter, *, highest: int, limit: in
     """Delete up to `limit` runs, from the id `highest` down. A fire that has an open run keeps all its runs."""
     other = tables.runs.alias().c
     same_fire = (other.job_id == _run.job_id, other.due_at == _run.due_at, other.fire_key == _run.fire_key)
-    goes_on = exists().where(*same_fire, other.state.concat("").in_(OPEN))
+    goes_on = exists().where(*same_fire, other.state.concat("").in_(stored_states(OPEN)))
     query = select(_run.id).where(*which.conditions(), _run.id <= highest, ~goes_on).order_by(_run.id.desc())
     ids = [row.id for row in await tx.all(query.limit(limit))]
     await retention.delete_runs(tx, ids)

@@ -59,6 +59,18 @@ async def start_app(services: Services, caller: Caller, request: Request, app: s
     return await services.apps.set_held(caller, app, False, (await body_of(request, Hold)).start)
 
 
+@router.post("/apps/{app}/release", status_code=204, response_class=Response)
+async def release_waiting_work(services: Services, caller: Caller, app: str) -> None:
+    """Run the work that was pending in a restored backup, and try again the changes that were set aside."""
+    await services.apps.settle_waiting_work(caller, app, release=True)
+
+
+@router.post("/apps/{app}/drop", status_code=204, response_class=Response)
+async def drop_waiting_work(services: Services, caller: Caller, app: str) -> None:
+    """Skip the work that was pending in a restored backup, and discard the changes that were set aside."""
+    await services.apps.settle_waiting_work(caller, app, release=False)
+
+
 @router.post("/apps/{app}/drain", status_code=204, response_class=Response, openapi_extra=takes(Drain))
 async def drain_executor(services: Services, caller: Caller, request: Request, app: str) -> None:
     await services.apps.drain(caller, app, await body_of(request, Drain))

@@ -19,6 +19,9 @@ from tickwheel.web.console.visits import User, new_router
 GENERAL = [
     Field("description", N_("Description"), kind="prose"),
     Field("max_concurrent", N_("Most runs at once"), N_("Empty means no limit.")),
+    Field(
+        "lost_after", N_("Runs are lost after"), N_("How long an executor that vanished keeps its runs."), example="2m"
+    ),
 ]
 XXL = [
     Field(
@@ -105,6 +108,12 @@ async def drain(v: User, app: str) -> Response:
 async def hold(v: User, app: str, held: bool) -> Response:
     await v.services.apps.set_held(v.caller, app, held, validate(TypeAdapter(Hold), await v.read(FROM)).start)
     return v.done(v.gettext("Saved."))
+
+
+@router.post("/apps/{app}/waiting-work")
+async def settle_waiting_work(v: User, app: str, release: bool) -> Response:
+    await v.services.apps.settle_waiting_work(v.caller, app, release=release)
+    return v.done()
 
 
 @router.post("/apps/{app}/delete")

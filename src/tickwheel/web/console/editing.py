@@ -68,7 +68,7 @@ async def create_job(v: User) -> Response:
     job = await v.services.jobs.put(
         v.caller, texts.get("app", ""), texts.get("name", ""), body, source=Source.CONSOLE, version=0
     )
-    return v.done(v.gettext("The job has been created."), job_url(job.app, job.name))
+    return v.done(" ".join([v.gettext("The job has been created."), *job.warnings]), job_url(job.app, job.name))
 
 
 @router.get(JOB + "/edit")

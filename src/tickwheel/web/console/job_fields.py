@@ -63,7 +63,7 @@ WINDOW = [
         shown=BY_THE_CLOCK,
     ),
     Field("jitter", N_("Jitter"), N_("Shifts the job by a fixed amount below this."), shown=BY_THE_CLOCK),
-    Field("grace", N_("Grace"), N_("How late a run may start. Empty means until the next fire, from 5s to 10m.")),
+    Field("grace", N_("Grace"), N_("How late a run may start. Empty means until the next due time, from 5s to a day.")),
     Field(
         "misfire",
         N_("After the grace"),

@@ -47,6 +47,9 @@ REASONS = {
     "parent_failed": N_("A parent failed."),
     "parent_succeeded": N_("It runs only when a parent fails, and none did."),
     "parent_skipped": N_("A parent was skipped."),
+    "held": N_("The app is held."),
+    "restored": N_("The database was restored from a backup, and it may have run since."),
+    "clock_step": N_("The clock has jumped forward, and may yet be set back."),
 }
 CAUSES = {
     "schedule": N_("Its schedule"),
@@ -95,6 +98,10 @@ INCIDENTS = {
     "no_success": N_("No success"),
     "no_executor": N_("No executor"),
     "calendar_unknown": N_("Holidays unknown"),
+    "stalled": N_("Stalled"),
+    "set_aside": N_("Changes set aside"),
+    "restored": N_("Restored from a backup"),
+    "clock_step": N_("The clock jumped"),
 }
 RESOLUTIONS = {
     "recovered": N_("Recovered"),

@@ -1,0 +1,90 @@
+"""Keeps a long queue of requests in the database, and only its front in memory."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from tickwheel.engine.app import admission, holds, journal, lifecycle, rows
+from tickwheel.engine.app.state import AppState, Deferred
+from tickwheel.engine.state import WAITING, Fire, Job, Run
+from tickwheel.model.runs import Detail, Reason
+from tickwheel.store.runs.ledger import RunRow
+
+NEAR_RUNS = 2000
+"""Of one job, so many requested runs that have not been sent are held in memory."""
+MOST_RUNS = 200_000
+"""Of one app, so many requested runs in all. Beyond that, a job holds only the fire whose turn it is."""
+
+
+def start_or_defer(app: AppState, fire: Fire, runs: list[Run]) -> None:
+    """For a new fire that somebody asked for, or that follows such a one."""
+    job = fire.job
+    hold = holds.on(app, fire)
+    # What may go while the front of the queue is kept, or is meant for one executor, does not wait behind the others.
+    passes = (hold is None and job.kept) or fire.inputs.executor is not None
+    has_room = job.id not in app.deferred and room(app, job) > 0
+    if has_room or (hold and not hold.keeps) or (passes and len(app.requests) < MOST_RUNS):
+        for run in runs:
+            lifecycle.create(app, run)
+        _start(app, fire)
+        return
+    reason = hold.reason if hold else Reason.OVERLAP if job.plan.exclusive else Reason.NO_CAPACITY
+    for run in runs:
+        lifecycle.defer(app, run, reason)
+    deferred = app.deferred.setdefault(job.id, Deferred(job, 0, fire.due))
+    deferred.count, deferred.first_due = deferred.count + len(runs), min(deferred.first_due, fire.due)
+    journal.changes(app).deferred[job.id] = None
+
+
+def room(app: AppState, job: Job) -> int:
+    """How many more of the job's requested runs may come into memory."""
+    left = NEAR_RUNS - len(app.unstarted.get(job.id, ()))
+    return left if len(app.requests) < MOST_RUNS else min(left, int(not (job.active or job.queue)))
+
+
+def next_refill(app: AppState) -> tuple[int, int, int] | None:
+    """A job whose turn it is to have more runs read: its id, from which due time, and how many."""
+    while app.to_refill:
+        del app.to_refill[job_id := next(iter(app.to_refill))]
+        if deferred := app.deferred.get(job_id):
+            wanted = min(room(app, deferred.job), deferred.count)
+            is_low = len(app.unstarted.get(job_id, ())) <= NEAR_RUNS // 2
+            if wanted > 0 and (is_low or wanted == deferred.count):
+                return job_id, deferred.first_due, wanted
+    return None
+
+
+def refill(app: AppState, job_id: int, found: list[RunRow]) -> None:
+    """`found` are the job's earliest deferred runs."""
+    deferred = app.deferred[job_id]
+    if found:
+        deferred.first_due = max(row.due_at for row in found)
+        take_up(app, deferred.job, found)
+    else:
+        del app.deferred[job_id]
+        journal.changes(app).deferred[job_id] = None
+
+
+def take_up(app: AppState, job: Job, whole_fires: Sequence[RunRow]) -> None:
+    """Bring those of these runs into memory that are deferred."""
+    found = [row for row in whole_fires if row.state == Detail.DEFERRED and row.id not in app.runs]
+    if not found or (deferred := app.deferred.get(job.id)) is None:
+        return
+    deferred.count -= len(found)
+    if deferred.count <= 0:
+        del app.deferred[job.id]
+    journal.changes(app, urgent=True).deferred[job.id] = app.to_refill[job.id] = None
+    identity = attrgetter("due_at", "fire_key")
+    for _, group in groupby(sorted(found, key=attrgetter("due_at", "fire_key", "shard_index")), key=identity):
+        fire = rows.fire(job, of_fire := list(group))
+        for row in of_fire:
+            run = app.runs[row.id] = rows.run(app, fire, row, WAITING)
+            run.ready = min(max(run.ready, deferred.kept_until), app.now)
+            lifecycle.adopt(app, run)
+            journal.touch(app, run)
+        _start(app, fire)
+
+
+def _start(app: AppState, fire: Fire) -> None:
+    app.unstarted.setdefault(fire.job.id, set()).update(fire.runs)
+    admission.admit(app, fire)

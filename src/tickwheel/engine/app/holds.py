@@ -1,0 +1,43 @@
+"""Whether a fire may go on, in the face of a delete, a pause, a hold, a restore or a doubtful clock."""
+
+from typing import NamedTuple
+
+from tickwheel.engine.app.state import AppState
+from tickwheel.engine.state import Fire
+from tickwheel.model.apps import RestoredWork
+from tickwheel.model.runs import Cause, Reason
+
+_REQUESTS = (Cause.TRIGGER, Cause.BACKFILL)
+
+
+class Hold(NamedTuple):
+    reason: Reason
+    keeps: bool
+    """Whether the fire's unsent runs wait until it is over. If not, they are skipped."""
+
+
+def on(app: AppState, fire: Fire) -> Hold | None:
+    job = fire.job
+    if job.deleted:
+        return Hold(Reason.DELETED, keeps=False)
+    if app.restored_work is not RestoredWork.RELEASED and _was_in_backup(app, fire):
+        return Hold(Reason.RESTORED, keeps=app.restored_work is RestoredWork.WAITING)
+    if job.paused_at is None and fire.stems_from_schedule:
+        return None
+    is_request = fire.cause in _REQUESTS or fire.inputs.rerun
+    is_one_off = fire.is_due_time and fire.origin is not None
+    if job.paused_at is not None and fire.inputs.despite_pause != job.paused_at:
+        if is_request or is_one_off:
+            return Hold(Reason.PAUSED, keeps=True)
+        if not (fire.cause is Cause.PARENT and job.plan.spec.depends_while_paused):
+            return Hold(Reason.PAUSED, keeps=False)
+    if is_request and app.now >= app.window.end:  # what the schedule began before the hold is finished
+        return Hold(Reason.HELD, keeps=True)
+    step = app.clock_step
+    if is_one_off and not fire.begun and step and step.start < fire.due <= step.end and step.may_be_corrected(app.now):
+        return Hold(Reason.CLOCK_STEP, keeps=True)
+    return None
+
+
+def _was_in_backup(app: AppState, fire: Fire) -> bool:
+    return fire.due <= app.restored_at if fire.asked_at is None else fire.asked_at < app.restored_at

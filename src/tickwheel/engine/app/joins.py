@@ -1,0 +1,166 @@
+"""Whether a job starts now that one of its parents has ended. It is decided from rows, by the child's own leader.
+
+The fires of one workflow share their root's due time and key, so a join can never pair yesterday's with today's.
+"""
+
+from typing import NamedTuple
+
+from tickwheel.engine.app import admission, deferral, due_times, endings, grace, journal, lifecycle, rows
+from tickwheel.engine.app.reads import Mail
+from tickwheel.engine.app.state import AppState
+from tickwheel.engine.state import ENDED, Fire, Job, Run
+from tickwheel.model.jobs import DependsMode, DependsState, parent_of
+from tickwheel.model.runs import (
+    SCHEDULED_ROOT,
+    Cause,
+    Origin,
+    Reason,
+    State,
+    counting_runs,
+    key_stored_by_0_1_0,
+    workflow_keys,
+)
+from tickwheel.model.workflows import PARENT_REASONS, Ending, ending_of
+from tickwheel.store.runs.inbox import ParentEnded
+from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
+
+MAX_PARENT_CHARS = 64_000
+
+_MEETS = {
+    DependsState.SUCCEEDED: {Ending.SUCCEEDED},
+    DependsState.FAILED: {Ending.FAILED},
+    DependsState.ENDED: {Ending.SUCCEEDED, Ending.FAILED, Ending.BLOCKED},
+}
+_WHY_NOT = {
+    Ending.SUCCEEDED: (Reason.PARENT_SUCCEEDED, "succeeded"),
+    Ending.FAILED: (Reason.PARENT_FAILED, "failed"),
+    Ending.BLOCKED: (Reason.PARENT_FAILED, "did not run"),
+    Ending.SKIPPED: (Reason.PARENT_SKIPPED, "was skipped"),
+}
+
+
+class Verdict(NamedTuple):
+    blocked_by: tuple[str, Ending] | None
+    """None if the child starts. Otherwise the parent because of which it never can."""
+
+
+def tell_children(app: AppState, fire: Fire) -> None:
+    """The notes commit with the change to the fire."""
+    job = fire.job
+    for app_id, child_id in job.children:
+        note = ParentEnded(child_id, f"{app.name}/{job.name}", fire.due, fire.key)
+        journal.changes(app, urgent=True).posted_notes.append((app_id, note))
+
+
+def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None:
+    spec = job.plan.spec
+    names = ["/".join(parent_of(name, app.name)) for name in spec.depends_on]
+    if job.deleted or note.parent not in names:
+        return
+    key = parent_key = note.fire_key or SCHEDULED_ROOT
+    follows_each = spec.depends_mode is DependsMode.EACH
+    if follows_each:
+        names, key = [note.parent], _key_of_follower(app, job, note, mail)
+    if (job.id, note.due_at, key) in mail.decided:
+        return  # parents that ended together lead to the same verdict
+    mail.decided.add((job.id, note.due_at, key))
+
+    parents = {name: _parents_fire(job, name, note, mail) for name in names}
+    ended = {name: ending for name, runs in parents.items() if (ending := ending_of(runs)) is not None}
+    verdict = _decide(job, ended, len(names))
+    starts = verdict is not None and verdict.blocked_by is None
+    own = mail.fire(job.id, note.due_at, key)
+    if not starts:
+        own = _call_off(app, job, own)
+    was_blocked = all(row.state == State.SKIPPED for row in own) and all(
+        row.reason in PARENT_REASONS for row in counting_runs(own)
+    )
+    # Only a step that a parent held back is taken up again, when that parent is mended.
+    if verdict is None or (own and not (starts and was_blocked)) or note.due_at >= app.window.end:
+        return
+
+    fire = Fire(job, note.due_at, 0, Cause.PARENT, key)
+    latest = max((row for name in ended for row in parents[name]), key=lambda row: row.asked_at or 0)
+    fire.origin, fire.asked_at = Origin(latest.origin) if latest.origin else None, latest.asked_at
+    fire.grace = grace.of(fire)
+    fire.inputs = Inputs(
+        parents={_as_seen_from(app, name): _message(parents[name])[: MAX_PARENT_CHARS // len(names)] for name in ended},
+        parent_key=parent_key if follows_each else None,
+        blocked_by=verdict.blocked_by[0] if verdict.blocked_by else None,
+    )
+    _follow(app, fire, verdict, max((row.attempt for row in own), default=0))
+
+
+def _decide(job: Job, ended: dict[str, Ending], parents: int) -> Verdict | None:
+    """None while that depends on parents that have not ended."""
+    spec = job.plan.spec
+    unmet = [(name, ending) for name, ending in ended.items() if ending not in _MEETS[spec.depends_state]]
+    needed = parents if spec.depends_mode is DependsMode.ALL else 1
+    if len(ended) - len(unmet) >= needed:
+        return Verdict(None)
+    if parents - len(unmet) >= needed:
+        return None
+    return Verdict(max(unmet, key=lambda each: each[1] is not Ending.SKIPPED))
+
+
+def _follow(app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int) -> None:
+    rows.hold_in_memory(app, fire.job)
+    total = 1 if verdict.blocked_by else due_times.shards_of(app, fire.job)
+    runs = [Run(fire, app.now, shard, total, earlier_attempts + 1) for shard in range(total)]
+    for run in runs:
+        run.uncounted = earlier_attempts
+    if fire.asked_at is not None and not verdict.blocked_by:
+        deferral.start_or_defer(app, fire, runs)
+        return
+    for run in runs:
+        lifecycle.create(app, run)
+    if verdict.blocked_by:
+        reason, words = _WHY_NOT[verdict.blocked_by[1]]
+        endings.end_unsent(app, fire, State.SKIPPED, reason, f"{verdict.blocked_by[0]} {words}")
+    else:
+        admission.admit(app, fire)
+
+
+def _call_off(app: AppState, job: Job, own: list[RunRow]) -> list[RunRow]:
+    """Withdraw the child's fire if it has not begun, as what it followed no longer holds. Returns its other rows."""
+    deferral.take_up(app, job, own)
+    open_runs = [run for row in own if (run := app.runs.get(row.id)) and run.phase < ENDED]
+    if not open_runs or (fire := open_runs[0].fire).begun or fire.open < len(fire.runs):
+        return own
+    for run in list(fire.runs):
+        lifecycle.withdraw(app, run)
+    withdrawn = {run.id for run in open_runs}
+    return [row for row in own if row.id not in withdrawn]
+
+
+def _parents_fire(job: Job, parent: str, note: ParentEnded, mail: Mail) -> list[RunRow]:
+    """Of a parent that fired at that time both by its own schedule and after its parents, the latter."""
+    parent_id = mail.parents.get(job.id, {}).get(parent, 0)
+    fires = (mail.fire(parent_id, note.due_at, key) for key in reversed(workflow_keys(note.fire_key)))
+    return next(filter(None, fires), [])
+
+
+def _key_of_follower(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> int:
+    """Under `each`, every fire of every parent is followed by a fire with a key of its own."""
+    own = mail.fires.get((job.id, note.due_at), {})
+    known = mail.followers.get((job.id, note.due_at))
+    if known is None:
+        facts = ((key, inputs_of(runs[0])) for key, runs in own.items())
+        known = mail.followers[job.id, note.due_at] = {
+            (parent, each.parent_key): key for key, each in facts if each.parent_key for parent in each.parents or ()
+        }
+    followed = _as_seen_from(app, note.parent), note.fire_key or SCHEDULED_ROOT
+    if followed not in known:
+        old_key = key_stored_by_0_1_0(followed[1], note.parent)
+        stored = inputs_of(own[old_key][0]) if old_key in own else None
+        is_old = stored is not None and stored.parent_key is None and followed[0] in (stored.parents or ())
+        known[followed] = old_key if is_old else next(mail.new_keys)
+    return known[followed]
+
+
+def _as_seen_from(app: AppState, parent: str) -> str:
+    return parent.removeprefix(f"{app.name}/")
+
+
+def _message(runs: list[RunRow]) -> str:
+    return "\n".join(row.message for row in counting_runs(runs) if row.message)

@@ -1,0 +1,168 @@
+"""Noting each change in memory, and taking them all as rows for one commit."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from tickwheel.engine.app.effects import Waiter
+from tickwheel.engine.app.state import AppState, Changes
+from tickwheel.engine.state import DEFERRED, WAITING, WITHDRAWN, Run
+from tickwheel.model.runs import State
+from tickwheel.store.runs.ledger import NO_INPUTS, Writes
+from tickwheel.store.runs.troubles import Trouble
+
+HOUR_MS = 3_600_000
+LATE_MS = 1000
+CROWDED_COMMIT = 4000
+"""Changed runs. All apps share a commit, so one app's flood must not make it long."""
+CLOCK_NOTED_EVERY_MS = 10_000
+
+
+class Sealed(NamedTuple):
+    """One app's part of a commit."""
+
+    changes: Changes
+    writes: Writes
+    mark: int
+    clock_at: int
+
+
+def changes(app: AppState, *, urgent: bool = False) -> Changes:
+    """For a change that is not to a run."""
+    app.changes.has_more = True
+    if urgent:
+        app.effects.urgent = True
+    return app.changes
+
+
+def touch(app: AppState, run: Run) -> None:
+    if run.batch != app.batch:
+        run.batch = app.batch
+        app.changes.changed.append(run)
+
+
+def put_off(app: AppState, run: Run) -> None:
+    """For a state that only informs. Until it is stored, a crash leaves the run in doubt, which is safe."""
+    if run.batch != app.batch:
+        app.put_off.append((app.elapsed, run.batch, run))
+
+
+def touch_unless_crowded(app: AppState, run: Run) -> None:
+    (touch if len(app.changes.changed) < CROWDED_COMMIT else put_off)(app, run)
+
+
+def catch_up(app: AppState, older_than_ms: int | None = None) -> None:
+    """Store what was put off so long ago, as far as the next commit has room. With no age given, all of it."""
+    waiting = app.put_off
+    while waiting:
+        since, batch, run = waiting[0]
+        is_crowded = len(app.changes.changed) >= CROWDED_COMMIT
+        if older_than_ms is not None and (is_crowded or app.elapsed - since < older_than_ms):
+            return
+        waiting.popleft()
+        if run.batch == batch:
+            touch(app, run)
+
+
+def after_commit(app: AppState, waiter: Waiter) -> None:
+    """Have it called once all that has happened so far is stored."""
+    if app.lookups:
+        app.lookups.append(waiter)
+    else:
+        changes(app).waiters.append(waiter)
+
+
+def seal(app: AppState, new_id: Callable[[], int]) -> Sealed:
+    """Take the app's changes as rows, in one step, so that a change and what follows from it commit together."""
+    taken, app.changes = app.changes, Changes()
+    app.batch += 1
+    app.stats.activity += len(taken.new) + len(taken.changed) + len(taken.applied_notes)
+    writes = Writes(applied_notes=taken.applied_notes, posted_notes=taken.posted_notes)
+    for run in taken.new:
+        if run.phase is not WITHDRAWN:
+            run.id = new_id()
+            writes.new_runs.append(_row(app.id, run))
+            if run.phase is not DEFERRED:
+                app.runs[run.id] = run
+    for run in taken.changed:
+        if run.phase is WITHDRAWN:
+            writes.dropped_runs.append(run.id)
+        else:
+            writes.changed_runs.append(_changing(run))
+    for job_id, next_due in taken.due.items():
+        if next_due is None:
+            writes.no_longer_due.append(job_id)
+        else:
+            writes.due.append((job_id, app.id, next_due))
+    writes.logs = [(run_id, app.id, start, text) for (run_id, start), text in taken.logs.items()]
+    writes.totals, writes.failures = _totals(app, taken), _failures(app, taken.failed)
+    _add_rare_rows(app, taken, writes)
+    if app.now > app.clock_at + CLOCK_NOTED_EVERY_MS:
+        app.clock_at = app.now
+    return Sealed(taken, writes, max(app.mark, taken.mark), app.clock_at)
+
+
+def _changing(run: Run) -> tuple[Any, ...]:
+    """Its row as `ledger.CHANGING` has it. A waiting run may prefer an executor, but its row must name none."""
+    return (
+        run.id, run.total, run.state, run.end_reason or run.stop_reason or run.wait_reason,
+        None if run.phase is WAITING else run.executor,
+        run.ready, run.sent_at, run.started_at, run.finished_at, run.progress, run.message,
+    )  # fmt: skip
+
+
+def _row(app_id: int, run: Run) -> tuple[Any, ...]:
+    """Its row as `ledger.RunRow` has it."""
+    fire, inputs = run.fire, None
+    if run.uncounted or fire.inputs is not NO_INPUTS:
+        inputs = msgspec.json.encode(msgspec.structs.replace(fire.inputs, held_back=run.uncounted)).decode()
+    return (
+        run.id, app_id, fire.job.id, fire.due, fire.key, run.shard, run.attempt,
+        fire.cause, fire.count, fire.last_due, fire.params, inputs, *_changing(run)[1:], fire.origin, fire.asked_at,
+    )  # fmt: skip
+
+
+def _add_rare_rows(app: AppState, taken: Changes, writes: Writes) -> None:
+    for name in taken.executors:
+        executor = app.executors.by_name.get(name)
+        if profile := executor.profile if executor else app.executors.departed.get(name):
+            writes.executors.append((app.id, name, msgspec.json.encode(profile).decode()))
+        else:
+            writes.gone_executors.append((app.id, name))
+    for job_id in taken.deferred:
+        if deferred := app.deferred.get(job_id):
+            writes.deferred.append((job_id, app.id, deferred.count, deferred.first_due))
+        else:
+            writes.no_longer_deferred.append(job_id)
+    for key in taken.troubles:
+        if key in app.troubles:
+            writes.troubles_begun.append(Trouble(app.id, *key, app.troubles[key]))
+        else:
+            writes.troubles_over.append((app.id, *key))
+
+
+def _totals(app: AppState, taken: Changes) -> list[tuple[Any, ...]]:
+    sums: dict[tuple[int, State | None], list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    for run in taken.ended:
+        total = sums[(run.finished_at or 0) // HOUR_MS, run.outcome]
+        total[0] += run.fire.count
+        if run.started_at is not None:
+            lateness = run.started_at - run.ready
+            total[1] += 1
+            total[2] += lateness
+            total[3] += lateness > LATE_MS
+    for ended_at, state, count in taken.uncounted:
+        sums[ended_at // HOUR_MS, state][0] -= count
+    return [(hour * HOUR_MS, app.id, state, *total) for (hour, state), total in sums.items()]
+
+
+def _failures(app: AppState, runs: list[Run]) -> list[tuple[Any, ...]]:
+    """One row for each job and way of failing, naming its latest run."""
+    rows: dict[object, tuple[Any, ...]] = {}
+    for run in runs:
+        job_id, state = key = run.fire.job.id, run.outcome
+        count = run.fire.count + (rows[key][-1] if key in rows else 0)
+        rows[key] = (app.id, job_id, run.id, state, run.end_reason, run.finished_at or 0, count)
+    return list(rows.values())

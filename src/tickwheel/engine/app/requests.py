@@ -1,0 +1,70 @@
+"""Fires that somebody asks for: triggers, backfills and reruns."""
+
+from itertools import groupby
+from operator import attrgetter
+
+import msgspec
+
+from tickwheel.engine.app import admission, backfill, deferral, due_times, endings, grace, lifecycle, rows
+from tickwheel.engine.app.state import AppState
+from tickwheel.engine.state import WAITING, Fire, Job, Run
+from tickwheel.model.runs import Cause, Origin, Reason
+from tickwheel.store.runs.inbox import Backfilled, Triggered
+from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
+
+
+def trigger(app: AppState, job: Job, note: Triggered) -> None:
+    fire = _requested(app, job, note.due_at, Cause.TRIGGER, note, note.due_at)
+    fire.origin = note.origin
+    if note.executor is not None:
+        fire.inputs = msgspec.structs.replace(fire.inputs, executor=note.executor)
+    total = (job.plan.spec.shards or 1) if note.executor else due_times.shards_of(app, job)
+    deferral.start_or_defer(app, fire, [Run(fire, app.now, shard, total) for shard in range(total)])
+
+
+def start_backfill(app: AppState, job: Job, note: Backfilled) -> None:
+    total = due_times.shards_of(app, job)
+    for position, due in enumerate(note.due_times, note.position):
+        fire = _requested(app, job, due, Cause.BACKFILL, note, note.asked_at or app.now)
+        for shard in range(total):
+            lifecycle.create(app, Run(fire, app.now + position * note.pace_ms, shard, total))
+        if not endings.is_held(app, fire):
+            backfill.add(app, fire)
+
+
+def _requested(app: AppState, job: Job, due: int, cause: Cause, note: Triggered | Backfilled, asked_at: int) -> Fire:
+    rows.hold_in_memory(app, job)
+    fire = Fire(job, due, 0, cause, note.fire_key)
+    fire.origin, fire.asked_at, fire.params = Origin.PERSON, asked_at, note.params
+    fire.grace = grace.of(fire)
+    if note.despite_pause is not None:
+        fire.inputs = Inputs(despite_pause=note.despite_pause)
+    return fire
+
+
+def rerun(app: AppState, job: Job, earlier: list[RunRow], asked_at: int) -> None:
+    """A further attempt at each of these runs, in the same fire, so that a workflow goes on from it."""
+    rows.hold_in_memory(app, job)
+    open_fires = {(fire.due, fire.key): fire for fire in job.open_fires()}
+    identity = attrgetter("due_at", "fire_key")
+    for same, group in groupby(sorted(earlier, key=identity), key=identity):
+        of_fire = list(group)
+        fire = open_fires.get(same) or rows.fire(job, of_fire)
+        # A second request for the same attempt, or a run that was lost and has come back, leaves nothing to do.
+        taken = {run.shard for run in fire.runs if run.outcome is None}
+        if not (of_fire := [row for row in of_fire if row.shard_index not in taken]):
+            continue
+        fire.asked_at, fire.inputs = asked_at, msgspec.structs.replace(fire.inputs, rerun=True)
+        fire.grace, fire.begun, fire.last_due = grace.of(fire), True, None
+        fire.in_order = not job.plan.allows_overlap
+        for row in of_fire:
+            run = Run(fire, app.now, row.shard_index, row.shard_total, row.attempt + 1, WAITING)
+            run.uncounted = inputs_of(row).held_back
+            run.executor = row.executor if job.plan.broadcast else None
+            lifecycle.create(app, run)
+            if fire.home is job.active:
+                app.to_place.append(run)
+            else:
+                lifecycle.wait(app, run, Reason.OVERLAP)
+        if fire.home is not job.active and fire.home is not job.queue:
+            admission.admit(app, fire)

@@ -1,0 +1,1 @@
+"""Which nodes are alive, and which of them leads which app."""

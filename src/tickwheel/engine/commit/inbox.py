@@ -1,0 +1,162 @@
+"""Brings the apps their notes and lookups, in batches that shrink when they fail.
+
+A single note that keeps failing is set aside, and the rest go on.
+"""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tickwheel.engine.app.app import App
+from tickwheel.engine.app.reads import Mail
+from tickwheel.engine.commit.ids import IdBlocks
+from tickwheel.engine.commit.reading import read_mail
+from tickwheel.engine.host import Host
+from tickwheel.model.values import clean_message
+from tickwheel.store import cluster
+from tickwheel.store.runs import fires, inbox
+from tickwheel.store.runs.inbox import ClockCorrected, Filed, JobsChanged, ParentEnded, Unreadable
+from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.sql.database import Database, Tx
+
+log = logging.getLogger(__name__)
+
+NOTES_PER_READ = 500
+JOBS_PER_READ = 500
+"""Each costs some 60 microseconds to take in, during which no run is sent."""
+LOOKUPS_PER_READ = 5000
+REFILLS_PER_READ = 4
+NEW_RUNS_PER_PASS = 10_000
+"""Once an app's notes have made so many, the rest wait for the next pass."""
+STRIKES_TO_SET_ASIDE = 6
+STRIKES_FOR_AN_ERROR = 3
+"""A failure that may be the database's own, such as a timeout, counts as one."""
+
+
+@dataclass(slots=True)
+class Delivery:
+    apps: dict[int, App] = field(default_factory=dict)
+    """Those whose inboxes were read."""
+    notes: list[Filed] = field(default_factory=list)
+    is_everything: bool = False
+    lookups: dict[App, int] = field(default_factory=dict)
+    refills: list[tuple[App, int, list[RunRow]]] = field(default_factory=list)
+    mail: Mail = field(default_factory=Mail)
+
+
+class Inbox:
+    def __init__(self, db: Database, host: Host) -> None:
+        self.db = db
+        self.host = host
+        self._keys = IdBlocks(cluster.FIRE_KEYS, 100_000, db.engine_write)
+        self._limit = NOTES_PER_READ
+        self._batch: list[Filed] = []
+        """The notes of this pass."""
+        self._strikes: Counter[int] = Counter()
+        self._to_set_aside: dict[int, str] = {}
+        self._crowding: int | None = None
+        """The app whose notes filled the last read. It sits the next one out, if other apps have notes too."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.host.unread or self.host.wanting_reads or self._to_set_aside)
+
+    async def read(self, tx: Tx) -> Delivery:
+        """If this or the pass's commit fails, `failed` must be called."""
+        host, delivery, looked_up = self.host, Delivery(), list[int]()
+        host.unread &= host.apps.keys()
+        app_ids = host.unread - {self._crowding} or host.unread
+        delivery.apps = {app_id: host.apps[app_id] for app_id in sorted(app_ids)}
+        host.unread = host.unread - app_ids
+        if delivery.apps:
+            await self._read_notes(tx, delivery)
+        for app in list(host.wanting_reads):
+            delivery.lookups[app], run_ids = app.lookups(LOOKUPS_PER_READ)
+            looked_up += run_ids
+            if len(delivery.refills) < REFILLS_PER_READ and (refill := host.tell(app, App.next_refill)):
+                delivery.refills.append((app, refill[0], await fires.first_deferred(tx, *refill)))
+            host.wanting_reads.pop(app, None)
+            if host.leads(app) and app.wants_reads:
+                host.wanting_reads[app] = None  # at the back, so that apps take turns
+        delivery.mail = await read_mail(tx, delivery.notes, looked_up, delivery.apps, host.clock.now())
+        return delivery
+
+    async def _read_notes(self, tx: Tx, delivery: Delivery) -> None:
+        ignored = [*self._to_set_aside, *(each for app in delivery.apps.values() for each in app.notes_in_hand())]
+        found = await inbox.read(tx, list(delivery.apps), ignore=ignored, limit=self._limit)
+        jobs = 0
+        for filed in found:
+            if jobs >= JOBS_PER_READ:
+                break
+            jobs += len(filed.note.ids) if isinstance(filed.note, JobsChanged | ClockCorrected) else 0
+            delivery.notes.append(filed)
+        self._batch = delivery.notes
+        delivery.is_everything = len(delivery.notes) == len(found) < self._limit
+        self._crowding = None if delivery.is_everything else Counter(each.app_id for each in found).most_common()[0][0]
+
+    async def prepare(self, delivery: Delivery) -> None:
+        """What takes a transaction of its own."""
+        followers = sum(isinstance(filed.note, ParentEnded) for filed in delivery.notes)
+        await self._keys.reserve(followers)
+        delivery.mail.new_keys = iter(self._keys.take(followers))
+
+    def apply(self, delivery: Delivery) -> bool:
+        """Returns whether an app has begun to send."""
+        host, mail = self.host, delivery.mail
+        for app, job_id, rows in delivery.refills:
+            host.tell(app, App.refill, job_id, rows)
+        for app, count in delivery.lookups.items():
+            if count:
+                host.tell(app, App.apply_lookups, count, mail)
+            if not app.wants_reads:
+                host.wanting_reads.pop(app, None)
+        host.ids_are_stale |= bool(mail.app_rows)
+        unfinished = set() if delivery.is_everything else set(delivery.apps)
+        full = set[int]()
+        runs_before = {app_id: app.new_runs() for app_id, app in delivery.apps.items()}
+        for note_id, app_id, note in delivery.notes:
+            app = delivery.apps[app_id]
+            if isinstance(note, Unreadable):
+                self._set_aside(note_id, note.why)
+            elif app_id not in full and host.leads(app):
+                host.tell(app, App.apply_note, note_id, note, mail)
+                if failures := not host.leads(app) and host.failures.get(app_id):
+                    self._strike(note_id, STRIKES_FOR_AN_ERROR, failures.why)
+                elif app.new_runs() - runs_before[app_id] >= NEW_RUNS_PER_PASS:
+                    full.add(app_id)
+        host.expect_notes(unfinished | full)
+        drained = [app for app_id, app in delivery.apps.items() if app_id not in unfinished | full]
+        return sum(map(host.start_sending, drained)) > 0
+
+    async def set_aside(self) -> None:
+        if reasons := dict(self._to_set_aside):
+            async with self.db.engine_write() as tx:
+                await inbox.set_aside(tx, reasons)
+            for note_id in reasons:
+                del self._to_set_aside[note_id]
+
+    def succeeded(self) -> None:
+        """Call it at the end of a pass. It does nothing after `failed`."""
+        if self._batch:
+            self._limit = min(self._limit * 2, NOTES_PER_READ)
+        self._batch = []
+
+    def failed(self, why: str, *, may_be_the_database: bool) -> None:
+        """Reading or committing this pass's notes went wrong."""
+        batch, self._batch = self._batch, []
+        self.host.expect_notes(set(self.host.apps))
+        if len(batch) > 1:
+            self._limit = len(batch) // 2
+        elif batch:
+            self._limit = 1
+            self._strike(batch[0].id, 1 if may_be_the_database else STRIKES_FOR_AN_ERROR, why)
+
+    def _strike(self, note_id: int, weight: int, why: str) -> None:
+        self._strikes[note_id] += weight
+        if self._strikes[note_id] >= STRIKES_TO_SET_ASIDE:
+            self._set_aside(note_id, why)
+
+    def _set_aside(self, note_id: int, why: str) -> None:
+        log.error("note_set_aside: %s", why, extra={"note": note_id})
+        self._strikes.pop(note_id, None)
+        self._to_set_aside[note_id] = clean_message(why)[:500]
