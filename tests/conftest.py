@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 
@@ -50,16 +51,23 @@ def server(tmp_path):
 
 
 @pytest.fixture
-async def world(db_url, caplog):
-    """A node in this process with a driven clock, on each kind of database."""
-    async with World(db_url) as started:
-        yield started
-    faults = [record for record in caplog.get_records("call") if record.levelname in ("ERROR", "CRITICAL")]
-    assert not faults
+def expected_errors(caplog):
+    """A test fails if an error was logged, unless it has put that error's event in this set."""
+    expected = set()
+    yield expected
+    errors = [record.getMessage() for record in caplog.get_records("call") if record.levelno >= logging.ERROR]
+    assert [error for error in errors if error.partition(":")[0] not in expected] == []
 
 
 @pytest.fixture
-async def sqlite_world(tmp_path):
+async def world(db_url, expected_errors):
+    """A node in this process with a driven clock, on each kind of database."""
+    async with World(db_url) as started:
+        yield started
+
+
+@pytest.fixture
+async def sqlite_world(tmp_path, expected_errors):
     """The same on SQLite alone, for what does not depend on the database."""
     async with World(f"sqlite:///{tmp_path}/tickwheel.db") as started:
         yield started

@@ -138,7 +138,8 @@ async def test_a_backlog_within_its_grace_all_runs_however_short_the_overlap_que
     assert executor.dues() == list(range(1, 21))
 
 
-async def test_a_job_that_cannot_be_read_is_on_record_and_stops_no_other(sqlite_world):
+async def test_a_job_that_cannot_be_read_is_on_record_and_stops_no_other(sqlite_world, expected_errors):
+    expected_errors.add("job_unreadable")
     world = sqlite_world
     executor = await world.native()
     for name in ("broken", "job"):

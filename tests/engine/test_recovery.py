@@ -8,15 +8,6 @@ from tickwheel.store import cluster
 from tickwheel.store.runs import ledger
 
 
-async def restart(world, at, *executors):
-    await world.crash()
-    world.set_clock(at)
-    await world.start()
-    for executor in executors:
-        await executor.connect()
-    await world.settle()
-
-
 async def test_a_native_executor_is_sent_what_it_never_got_and_not_what_it_holds(world):
     executor = await world.native(auto=False)
     await world.job(every="1s", overlap="allow")
@@ -24,7 +15,7 @@ async def test_a_native_executor_is_sent_what_it_never_got_and_not_what_it_holds
     executor.deaf = True
     await world.go(2)
     executor.deaf = False
-    await restart(world, 4, executor)
+    await world.restart(4, executor)
     assert sorted(executor.dues()) == [1, 2, 3, 4]
     assert [state for _, state, _ in await world.record()] == ["running"] * 4
 
@@ -33,7 +24,7 @@ async def test_a_run_in_doubt_keeps_its_turn_behind_the_one_that_runs(world):
     executor = await world.native(auto=False)
     await world.job(every="1s")
     await world.go(1.9)  # the mark now covers second 2
-    await restart(world, 3, executor)
+    await world.restart(3, executor)
     assert executor.dues() == [1]
     for _ in range(2):
         await executor.finish(executor.got[-1].run)
@@ -45,7 +36,7 @@ async def test_a_run_in_doubt_is_lost_when_its_process_does_not_come_back(world)
     await world.job(every="1m")
     await world.jump(57)
     await world.jump(59.9)
-    await restart(world, 60)
+    await world.restart(60)
     successor = await world.native()
     await world.jump(179)
     assert await world.record() == [(60, "waiting", None), (120, "waiting", "overlap")]
@@ -58,7 +49,7 @@ async def test_an_xxl_run_under_the_mark_is_never_sent_again_and_later_ones_go(w
     executor = await world.xxl()
     await world.job(every="1s")
     await world.go(1.9)
-    await restart(world, 4)
+    await world.restart(4)
     assert executor.dues() == [1, 3, 4]
     await world.act("pause")
     await world.jump(93)
@@ -71,7 +62,7 @@ async def test_an_xxl_run_in_doubt_gets_its_callback_after_the_restart(world):
     executor = await world.xxl(auto=False)
     await world.job(every="1s")
     await world.go(1)
-    await restart(world, 1.5)
+    await world.restart(1.5)
     await executor.callback(executor.got[0]["logId"])
     assert (executor.dues(), await world.record()) == ([1], [(1, "succeeded", None)])
 
@@ -94,7 +85,7 @@ async def test_a_retry_a_queue_and_a_kill_outlive_a_crash(world):
     running, queued = await world.trigger(), await world.trigger()
     await world.kill(running)
     executor.stops.clear()
-    await restart(world, 2, executor)
+    await world.restart(2, executor)
     assert executor.stops == [(running, "kill")]
     await executor.finish(running, "killed")
     await world.jump(3.5)
@@ -106,7 +97,7 @@ async def test_what_is_acknowledged_is_stored(world):
     await world.job()
     run_id = await world.trigger()
     await executor.report(results=[[run_id, "succeeded", 0, 0, "kept"]])
-    await restart(world, 1)
+    await world.restart(1)
     assert (await world.run(run_id))["message"] == "kept"
 
 
@@ -142,7 +133,7 @@ async def test_a_queued_rerun_still_waits_for_the_running_fire_after_a_restart(s
     await world.jump(2)
     running = await world.trigger()
     (again,) = (await world.call("POST", f"runs/{failed}/rerun"))["runs"]
-    await restart(world, 3, executor)
+    await world.restart(3, executor)
     assert await world.outcome(again["id"]) == ("waiting", "overlap")
     await executor.finish(running)
     assert await world.outcome(again["id"]) == ("running", None)

@@ -227,3 +227,40 @@ async def test_a_step_that_was_held_back_keeps_all_its_retries(sqlite_world):
     await finish(executor, "b", "failed")
     await finish(executor, "b", "failed")
     assert started(executor) == ["a", "a", "b", "b"]
+
+
+async def test_a_step_that_is_skipped_for_a_pause_has_not_failed(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await define(world, a={}, b={"depends_on": "a"}, undo={"depends_on": "b", "depends_state": "failed"})
+    root = await world.trigger("a")
+    await finish(executor, "a", "failed")
+    await world.act("pause", "b")
+    await world.call("POST", f"runs/{root}/rerun")
+    await world.settle()
+    await finish(executor, "a")
+    assert started(executor) == ["a", "a"]
+
+
+async def test_a_parent_that_a_pause_cut_short_has_not_failed_but_one_whose_retry_it_skipped_has(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False, size=2)
+    failed = {"depends_state": "failed"}
+    await define(world, a={"cron": "1 0 0 * * ?", "retries": 1}, b={"cron": "2 0 0 * * ?", "shards": 2})
+    await define(world, undo_a={"depends_on": "a", **failed}, undo_b={"depends_on": "b", **failed})
+    await world.go(2)
+    await world.act("pause", "b")
+    await finish(executor, "a", "failed")
+    await world.act("pause", "a")
+    await finish(executor, "b")
+    assert started(executor) == ["a", "b", "undo_a"]
+
+
+async def test_each_follows_every_parent_whatever_its_name_and_only_once(world):
+    executor = await world.native()
+    parents = {name: {"at": "2030-01-01T00:00:01Z"} for name in ("load-jxcxb", "load-uhnnp")}
+    await define(world, **parents, child={"depends_on": list(parents), "depends_mode": "each"})
+    await world.go(1)
+    await world.call("POST", f"runs/{executor.got[0].run}/rerun")
+    await world.settle()
+    assert sorted(name for order in executor.got if order.job == "child" for name in order.parents) == sorted(parents)

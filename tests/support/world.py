@@ -125,6 +125,40 @@ class World:
     def _awaits_an_answer(self):
         return self.calls_under_way() - {xxl.address for xxl in self.xxls if xxl.silent or "kill" in xxl.answers}
 
+    async def set_wall_clock(self, seconds):
+        """As an administrator would: it shows another time, and none has passed."""
+        self.clock.set(self.start_ms + round(seconds * 1000))
+        await self.engine.lease.beat()
+        await self.engine.leadership.pass_once()
+        await self.settle()
+
+    async def restart(self, at, *executors):
+        await self.crash()
+        self.set_clock(at)
+        await self.start()
+        await self.reconnect(*executors)
+
+    async def reconnect(self, *executors):
+        for executor in executors:
+            await executor.hang_up()
+            await executor.connect()
+        await self.settle()
+
+    async def cut(self, executor):
+        """Its link goes without a word, and it goes on working."""
+        await executor.hang_up()
+        await self.until_offline(executor.id)
+
+    async def incidents(self):
+        """The open ones, as the alerts see them now: cause and job."""
+        await self.node.services.alerts.alerting.pass_once()
+        return sorted(
+            (each["cause"], each["job"]) for each in (await self.call("GET", "incidents", state="open"))["items"]
+        )
+
+    async def problems(self):
+        return [each["text"] for each in (await self.call("GET", "doctor"))["items"] if each["level"] == "problem"]
+
     async def is_online(self, name):
         return any(each["name"] == name and each["online"] for each in (await self.call("GET", "executors"))["items"])
 

@@ -99,8 +99,7 @@ def review_holds(app: AppState, job: Job) -> None:
         deferred.kept_until = app.now
         app.to_refill[job.id] = None
     for fire in job.open_fires():
-        is_ahead = fire.home is job.planned and fire.due > app.now
-        if not fire.open or is_ahead or endings.is_held(app, fire):
+        if not fire.open or fire.home is job.planned or endings.is_held(app, fire):
             continue
         kept = [run for run in fire.runs if run.wait_reason in KEEPING]
         if not kept:

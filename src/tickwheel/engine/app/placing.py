@@ -67,7 +67,7 @@ def route(app: AppState, run: Run) -> None:
 
 
 def give_up(app: AppState, run: Run) -> None:
-    """Its grace has passed with no executor to take it."""
+    """Its grace has passed with no executor to take it. It ends as of then, so an outage makes no retry fresher."""
     plan, registry = run.fire.job.plan, app.executors
     if not any(executor.usable for executor in registry.by_name.values()):
         message = f"app {app.name} had no executor that could be reached"
@@ -80,7 +80,7 @@ def give_up(app: AppState, run: Run) -> None:
         )
     else:
         message = f"no executor of app {app.name} has the handler {plan.handler!r}"
-    endings.end(app, run, State.FAILED, Reason.NO_EXECUTOR, message)
+    endings.end(app, run, State.FAILED, Reason.NO_EXECUTOR, message, min(run.ready + run.fire.grace, app.now))
 
 
 def _wait_for_executor(app: AppState, run: Run) -> None:

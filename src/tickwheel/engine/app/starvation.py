@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from tickwheel.engine.app import endings, overlap, placing
+from tickwheel.engine.app import endings, lifecycle, overlap, placing
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.planning import misfire
 from tickwheel.engine.planning.plans import HOWEVER_LATE
@@ -60,9 +60,12 @@ def expire(app: AppState, job: Job, by: int) -> None:
             placing.give_up(app, run)
     if job.queue and not overlap.is_at_work(app, job):  # the fires behind it are waiting for an executor as well
         for fire in [fire for fire in job.queue if fire.grace < HOWEVER_LATE and not fire.takes_queue_slot]:
-            for run in list(fire.runs):
+            for run in fire.runs:  # which grows by each retry
                 if run.phase < ENDED and max(run.ready, job.free_since) + fire.grace <= by:
+                    run.ready = max(run.ready, job.free_since)
                     placing.give_up(app, run)
+                elif run.phase < ENDED:
+                    lifecycle.wait(app, run, Reason.OVERLAP)
 
 
 def trim(app: AppState, job: Job) -> None:
