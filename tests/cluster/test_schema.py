@@ -1,16 +1,25 @@
 """Setting a database up, upgrading it, and refusing one that a node may not use."""
 
+import asyncio
+import json
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
+import pytest
 from sqlalchemy import make_url
 
 import tickwheel as package
 from tests.cluster.steps import define, refused_server, tickwheel
 from tests.conftest import skip_without
+from tests.releases import dumps
+from tests.releases.make import HERE
 from tests.support.databases import find_program, sql
-from tickwheel.store import schema
+from tickwheel.errors import Conflict
+from tickwheel.store import schema, tables
+from tickwheel.store.sql.database import Database
 
 NEXT = f"{int(schema.head()) + 1:04}"
 
@@ -54,6 +63,46 @@ def test_a_dba_can_run_the_statements_for_nodes_that_never_migrate(shared_url, s
     define(node.client, ["native"], job={})
     assert len(node.client.trigger("native", "job")) == 1
     assert "up to date" in tickwheel("db", "upgrade", "--sql", "--db", shared_url).stdout
+
+
+def load_release(url):
+    asyncio.run(dumps.load(Database(url), json.loads((HERE / "0.1.0.json").read_text())["tables"]))
+
+
+def test_a_dba_upgrades_a_released_database_to_the_same_rows_as_a_node_would(db_url, request):
+    kind = make_url(db_url).drivername
+    other_url = f"{db_url}-other" if kind == "sqlite" else request.getfixturevalue(kind).new_database()
+    for url in (db_url, other_url):
+        load_release(url)
+    statements = asyncio.run(schema.upgrade_sql(db_url))
+    if kind == "sqlite":
+        with closing(sqlite3.connect(make_url(db_url).database)) as database:
+            database.executescript(statements)
+    else:
+        skip_without(own_client(db_url)[0], "the database's own client")
+        subprocess.run(own_client(db_url), input=statements, text=True, check=True, capture_output=True)
+    assert "from 0003" in asyncio.run(schema.upgrade(other_url))
+
+    async def rows(url):
+        db = Database(url)
+        async with db.read() as tx:
+            found = {table.name: set(await tx.all(table.select())) for table in tables.metadata.sorted_tables}
+        await db.close()
+        return found
+
+    assert "up to date" in asyncio.run(schema.upgrade(db_url))
+    assert asyncio.run(rows(db_url)) == asyncio.run(rows(other_url))
+
+
+def test_nothing_is_migrated_beside_a_live_node_of_the_first_release(db_url):
+    load_release(db_url)
+    sql(db_url, f"UPDATE tw_nodes SET seen_at = {2**62}")  # its lease outlasts the test
+    [(address,)] = sql(db_url, "SELECT address FROM tw_nodes")
+    with pytest.raises(Conflict, match=f"migration 0004 cannot run beside .* stop {address} first"):
+        asyncio.run(schema.upgrade(db_url))
+    assert sql(db_url, "SELECT version_num FROM tw_schema") == [("0003",)]
+    sql(db_url, "UPDATE tw_nodes SET seen_at = 0")
+    assert "from 0003" in asyncio.run(schema.upgrade(db_url))
 
 
 def test_an_older_node_keeps_running_beside_a_migration_that_allows_it(shared_url, start_nodes, tmp_path):
