@@ -1,6 +1,7 @@
 """Measures schedulers where their runs arrive. bench/accounting.py gives the method.
 
-With no scenario: 100 a second to each kind of executor, 4,000 to an XXL one, 10,000 to a native one, then `executor`.
+With no scenario: 100 a second to each kind of executor, 4,000 to an XXL one, 10,000 to a native one, then
+`workflows` on PostgreSQL and MariaDB, then `executor`.
 Databases are made under TMPDIR, which must be on a real disk for a commit to cost what it should.
 """
 
@@ -18,7 +19,7 @@ import aiohttp
 import urllib3
 
 from bench import executor, peers, report
-from bench.contenders import BareLoop, BenchError, Contender, Tickwheel
+from bench.contenders import DATABASE_SERVERS, BareLoop, BenchError, Contender, Tickwheel
 from bench.scenarios import MAX_JOBS, SCENARIOS, Row, Settings
 
 DEFAULT_CASES = (("native", 100), ("xxl", 100), ("xxl", 4000), ("native", 10_000))
@@ -51,6 +52,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--ramp", type=_positive, default=0, help="seconds over which the jobs are added first; default: all at once")
     add("--period", type=int, choices=PERIODS, help="seconds between a job's fires; default: 1, and 5 beside XXL-JOB")
     add("--db", choices=["sqlite", "postgresql", "mysql"], help="ours; default: sqlite, and mysql beside XXL-JOB")
+    add(
+        "--distance",
+        type=int,
+        choices=range(101),
+        metavar="MS",
+        help="added to each round trip to PostgreSQL and MariaDB, which then take turns unless --db names one;"
+        " default: 5 in `workflows`, else 0",
+    )
     add("--link", choices=["native", "xxl", "both", "none"], default="both", help="our executors; none: peers only")
     add("--repeat", type=_positive, default=1, help="rounds, in each of which the contenders take turns")
     add("--json", type=Path, metavar="FILE", help="save the results, after every trial")
@@ -87,12 +96,19 @@ def _trials(options: argparse.Namespace) -> Iterator[tuple[str, Contender, Setti
             ramp=options.ramp,
         )
 
+    def ours(name: str, links: list[str]) -> list[Contender]:
+        distance_ms = SCENARIOS[name].distance_ms if options.distance is None else options.distance
+        dbs = list(DATABASE_SERVERS) if distance_ms and not (options.db or options.xxl_job) else [db]
+        return [Tickwheel(link, each, distance_ms if each in DATABASE_SERVERS else 0) for each in dbs for link in links]
+
     if not options.scenarios:
         for _, (link, rate) in product(range(options.repeat), DEFAULT_CASES):
             if link in links:
-                yield "steady", Tickwheel(link, db), settings("steady", rate)
+                yield from (("steady", each, settings("steady", rate)) for each in ours("steady", [link]))
+        for _, each in product(range(options.repeat), ours("workflows", links[:1])):
+            yield "workflows", each, settings("workflows", SCENARIOS["workflows"].rate)
     for name in (name for name in options.scenarios if name in SCENARIOS):
-        contenders = [*(Tickwheel(link, db) for link in links), *others, *[BareLoop()] * (name == "burst")]
+        contenders = [*ours(name, links), *others * (name != "workflows"), *[BareLoop()] * (name == "burst")]
         for _, rate, contender in product(range(options.repeat), options.rate or [SCENARIOS[name].rate], contenders):
             yield name, contender, settings(name, rate)
 
@@ -103,7 +119,7 @@ def _measure(trials: list[tuple[str, Contender, Settings]], saved: Path | None) 
     rows: list[Row] = []
     complete = True
     for number, (name, contender, settings) in enumerate(trials, 1):
-        print(f"[{number}/{len(trials)}] {name}: {contender.label}, {settings.rate:,}", file=sys.stderr)
+        print(f"[{number}/{len(trials)}] {name}: {contender.label}, {contender.db}, {settings.rate:,}", file=sys.stderr)
         try:
             rows.extend(SCENARIOS[name].run(contender, settings))
         except TROUBLE as error:

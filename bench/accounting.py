@@ -46,6 +46,8 @@ class Jobs:
     first_key: int = 0
     silent: bool = False
     """Their executor accepts connections and never answers."""
+    are_children: bool = False
+    """Each has no schedule of its own, and follows the job whose key is `rate` lower. It has that job's due time."""
 
     @property
     def keys(self) -> range:

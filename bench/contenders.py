@@ -15,6 +15,7 @@ from typing import Self
 
 import psutil
 import urllib3
+from sqlalchemy import make_url
 
 from bench.accounting import Jobs
 from bench.arrivals import Arrivals
@@ -66,11 +67,13 @@ class Contender:
     loads_a_second = 2000
     """Jobs that it can safely be expected to take in a second. A burst is timed by it."""
     admin = ""
+    round_trips: Arrivals | None = None
+    """To its database, where they are counted."""
     token = "the-token-of-the-benchmark"
 
     def __enter__(self) -> Self:
         self.receivers: dict[str, Receiver] = {}
-        self.pids: dict[str, list[int]] = {"server": [], "database": [], "receiver": []}
+        self.pids: dict[str, list[int]] = {"server": [], "database": [], "receiver": [], "proxy": []}
         self._logs: dict[subprocess.Popen[bytes], Path] = {}
         with ExitStack() as self.stack:
             self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory(prefix="tickwheel-bench-")))
@@ -181,18 +184,29 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 class Tickwheel(Contender):
-    def __init__(self, link: str, db: str) -> None:
-        self.label, self.link, self.db = f"tickwheel {link}", link, db
+    def __init__(self, link: str, db: str, distance_ms: int = 0) -> None:
+        self.label, self.link, self.db, self.distance_ms = f"tickwheel {link}", link, db, distance_ms
+        if distance_ms:
+            self.label += f", database {distance_ms} ms away"
 
     def start(self) -> None:
         in_a_file = self.db == "sqlite"
         url = f"sqlite:///{self.folder}/tickwheel.db" if in_a_file else self.start_database(self.db).new_database()
+        self._direct_url = url
+        url = self._far_away(url) if self.distance_ms else url
         self.server = ServerProcess(url, self.folder, env={"TICKWHEEL_ADMIN_PASSWORD": PASSWORD})
         self.stack.callback(self.server.kill)
         self.server.start()
         self.watch("server", self.server.process, self.server.log_path)
         self.admin = self.server.url
         self._ids: dict[Jobs, tuple[int, int]] = {}
+
+    def _far_away(self, url: str) -> str:
+        path, port, near = self.folder / "round-trips", free_port(), make_url(url)
+        flags = [f"--to={near.port}", f"--ms={self.distance_ms}"]
+        self.spawn("proxy", [sys.executable, "-m", "bench.distance", str(path), str(port), *flags], path.exists)
+        self.round_trips = Arrivals(path)
+        return str(near.set(port=port))
 
     def _apply(self, **document: object) -> None:
         headers = {"Authorization": f"Bearer {self.server.token}"}
@@ -219,21 +233,21 @@ class Tickwheel(Contender):
         )
 
     def add_jobs(self, jobs: Jobs) -> None:
-        [(before,)] = databases.sql(self.server.db_url, "SELECT coalesce(max(id), 0) FROM tw_jobs")
+        [(before,)] = databases.sql(self._direct_url, "SELECT coalesce(max(id), 0) FROM tw_jobs")
         common = {"app": jobs.app, "handler": "noop"}
-        self._apply(
-            jobs=[{**common, "name": f"j{key}", "cron": jobs.cron(key), "params": str(key)} for key in jobs.keys]
-        )
-        [self._ids[jobs]] = databases.sql(
-            self.server.db_url, f"SELECT min(id), max(id) FROM tw_jobs WHERE id > {before}"
-        )
+
+        def when(key: int) -> dict[str, str]:
+            return {"depends_on": f"j{key - jobs.rate}"} if jobs.are_children else {"cron": jobs.cron(key)}
+
+        self._apply(jobs=[{**common, "name": f"j{key}", **when(key), "params": str(key)} for key in jobs.keys])
+        [self._ids[jobs]] = databases.sql(self._direct_url, f"SELECT min(id), max(id) FROM tw_jobs WHERE id > {before}")
 
     def states(self, jobs: Jobs, window: range) -> dict[str, int]:
         """Read from the database, since the point is that the results are stored."""
         parts = [ids for part, ids in self._ids.items() if part.app == jobs.app and part.first_key in jobs.keys]
         first, last = (parts[0][0], parts[-1][1]) if parts else (0, 0)
         rows = databases.sql(
-            self.server.db_url,
+            self._direct_url,
             f"SELECT state, sum(due_count) FROM tw_runs WHERE job_id BETWEEN {first} AND {last} "
             f"AND due_at >= {window.start * 1000} AND due_at < {window.stop * 1000} GROUP BY state",
         )

@@ -11,7 +11,7 @@ from bench.scenarios import Row
 LEGEND = (
     "Lateness is in ms, CPU in µs for each run that arrived, and memory is the server's peak. Stray runs came early "
     "or when not due.\nUnrecorded ones arrived, but their success was not stored. Held: none lost, doubled or "
-    "unrecorded, and p99 under 1 s."
+    "unrecorded, and p99 under 1 s or the goal in the notes met."
 )
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 860, 440, 70, 600, 40, 385
 COLOURS = ("#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -28,6 +28,8 @@ def _notes(row: Row) -> str:
         notes += [f"{role} {100 * spent / row['metered_seconds']:.1f}% of a core" for role, spent in cpu]
     if recorded := row.get("recorded_after_seconds"):
         notes.append(f"recorded within {recorded:.1f} s")
+    if round_trips := row.get("round_trips"):
+        notes.append(f"{round_trips:,} round trips to the database until the last run")
     if pages := row.get("pages_ms"):
         notes.append(f"console median {statistics.median(pages):,.0f} ms and worst {max(pages):,.0f}")
     if row["inferred"] and row["lost"]:

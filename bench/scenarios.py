@@ -20,6 +20,8 @@ RECOVERY_SECONDS = 10
 PROBE_SECONDS = 10
 SEARCH_STEP = 1.1
 MAX_JOBS = 300_000
+WORKFLOWS_GOAL_MS = 3000
+OTHER_APP_GOAL_MS = 250
 
 Row = dict
 
@@ -155,6 +157,39 @@ def burst(contender: Contender, settings: Settings) -> Iterator[Row]:
         yield _account("burst", contender, jobs, window, settings, recorded_after_seconds=recorded, **meter.read())
 
 
+def _against_goal(row: Row, figure: str, what: str, goal_ms: int) -> Row:
+    is_whole = not (row["lost"] or row["doubled"] or row["stray"] or row["unrecorded"])
+    return {**row, "held": is_whole and row[figure] < goal_ms, "note": f"goal: {what} under {goal_ms:,} ms"}
+
+
+def workflows(contender: Contender, settings: Settings) -> Iterator[Row]:
+    """RATE two-step workflows are due in one second, beside another app's 100 a second. A step ends as it arrives."""
+    with contender:
+        contender.load(other := Jobs(OTHER_APP, BACKGROUND_RATE, settings.period), Jobs(APP, 0))  # both receivers
+        window = _stretch(contender, settings, 1, 4 * settings.rate)  # a child takes longer to load
+        parents = Jobs(APP, settings.rate, only=window)
+        contender.load(parents, children := replace(parents, first_key=settings.rate, are_children=True))
+        meter, deadline = _meter_ahead_of(contender, window), window.stop + settings.patience
+        meter.watch_until(window.start - BEFORE_THE_SECOND)
+        while len(contender.receivers[APP].arrivals) < 2 * settings.rate and time.time() < deadline:
+            time.sleep(0.05)
+        states = _await_record(contender, children, window, settings.rate, deadline)
+        usage = {
+            "recorded_after_seconds": time.time() - window.start if states == {"succeeded": settings.rate} else None
+        }
+        usage |= meter.read()
+        # The other app is judged from when the workflows are planned until their results are stored.
+        around = range(window.start - PLANNING_SECONDS + 1, math.ceil(time.time()) + 1)
+        beside = _account("workflows: other app", contender, other, around, settings)
+        last = _account("workflows: children", contender, children, window, settings, **usage)
+        if contender.round_trips is not None and last["max_ms"] is not None:
+            since_due_ms = (each.at_ns / 1e6 - window.start * 1000 for each in contender.round_trips)
+            last["round_trips"] = sum(0 <= ms <= last["max_ms"] for ms in since_due_ms)
+        yield _account("workflows: parents", contender, parents, window, settings) | {"held": None}
+        yield _against_goal(last, "max_ms", "max", WORKFLOWS_GOAL_MS)
+        yield _against_goal(beside, "p99_ms", "p99", OTHER_APP_GOAL_MS)
+
+
 def silent(contender: Contender, settings: Settings) -> Iterator[Row]:
     """Healthy jobs alone, then beside another app whose 50 jobs fire every second at an executor that never answers."""
     # The delay can be many seconds, and an inferred due time is sure only within a period.
@@ -197,12 +232,15 @@ class Scenario:
     rate: int
     seconds: int
     patience: int = 10
+    distance_ms: int = 0
+    """How far away the database is, unless the command line says."""
 
 
 SCENARIOS = {
     "steady": Scenario(steady, rate=100, seconds=20),
     "highest": Scenario(highest, rate=1000, seconds=60, patience=5),
     "burst": Scenario(burst, rate=10_000, seconds=1, patience=30),
+    "workflows": Scenario(workflows, rate=1000, seconds=1, patience=30, distance_ms=5),
     "silent": Scenario(silent, rate=100, seconds=30, patience=30),
     "overload": Scenario(overload, rate=30_000, seconds=15),
     "idle": Scenario(idle, rate=1000, seconds=30),
