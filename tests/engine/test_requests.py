@@ -260,14 +260,17 @@ async def test_a_one_off_in_the_past_fires_once_or_is_on_record(sqlite_world, at
     assert (len(executor.got), [run[1] for run in await world.record()]) == (runs, ["succeeded" if runs else "missed"])
 
 
-async def test_a_backfill_keeps_its_pace_through_a_pause(sqlite_world):
+async def test_a_backfill_keeps_its_pace_through_a_hold_and_a_pause_calls_it_off(sqlite_world):
     world = sqlite_world
     executor = await world.native()
     await world.job(cron="0 12 * * *")
     await world.act("backfill", body={"start": "2029-12-29T12:00:00Z", "end": "2030-01-01T00:00:00Z", "pace": "2s"})
-    await world.act("pause")
+    await world.call("POST", "apps/shop/hold")
     await world.jump(100)
-    await world.act("resume")
+    await world.call("POST", "apps/shop/start")
+    await world.jump(101.9)
     assert len(executor.got) == 2
-    await world.jump(102)
-    assert len(executor.got) == 3
+    await world.act("pause")
+    await world.act("resume")
+    await world.jump(110)
+    assert (len(executor.got), (await world.record())[-1][1:]) == (2, ("skipped", "paused"))

@@ -27,6 +27,8 @@ def on(app: AppState, fire: Fire) -> Hold | None:
     is_request = fire.cause in _REQUESTS or fire.inputs.rerun
     is_one_off = fire.is_due_time and fire.origin is not None
     if job.paused_at is not None and fire.inputs.despite_pause != job.paused_at:
+        if fire.cause is Cause.BACKFILL and not fire.inputs.rerun:
+            return Hold(Reason.PAUSED, keeps=False)  # a pause is the documented way to call a backfill off
         if is_request or is_one_off:
             return Hold(Reason.PAUSED, keeps=True)
         if not (fire.cause is Cause.PARENT and job.plan.spec.depends_while_paused):
