@@ -2,6 +2,7 @@
 
 import asyncio
 
+import asyncpg
 import pytest
 from sqlalchemy import make_url
 
@@ -130,3 +131,23 @@ async def test_a_row_that_cannot_be_read_is_left_as_it_is_and_holds_up_nothing(s
     assert [order.run for order in (await world.native()).got] == [fine]
     assert await world.incidents() == [("stalled", None)]
     assert any(f"run {broken}" in text for text in await world.problems())
+
+
+async def test_a_table_that_is_locked_for_a_while_gets_no_request_set_aside(postgresql, monkeypatch, expected_errors):
+    monkeypatch.setattr("tickwheel.engine.commit.inbox.STRIKES_TO_SET_ASIDE", 1)
+    async with World(url := postgresql.new_database()) as world:
+        executor = await world.native()
+        await world.job()
+        await world.trigger()
+        administrator = await asyncpg.connect(url)
+        await administrator.execute("BEGIN; LOCK TABLE tw_runs IN SHARE MODE")  # as CREATE INDEX does
+        trigger = asyncio.create_task(world.call("POST", "apps/shop/jobs/job/trigger"))
+        probes = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE 'DELETE%'"
+        await until(lambda: asyncio.to_thread(lambda: sql(url, probes)[0][0]), "the engine to suspect the note")
+        await until(lambda: asyncio.to_thread(lambda: not sql(url, probes)[0][0]), "it to find the table locked")
+        monkeypatch.undo()
+        await administrator.close()
+        await asyncio.gather(trigger, return_exceptions=True)  # it may have been told to wait
+        await until(lambda: is_ready(world))
+        await world.reconnect(executor)
+        await until(lambda: len(executor.got) == 2)

@@ -64,6 +64,8 @@ class FakeNative:
     async def _read(self, socket):
         async for message in socket:
             orders = wire.decode_from_server(message.data)
+            if isinstance(orders, wire.Refusal):  # the node has lost its lease, and closes
+                continue
             self.stops += orders.stops
             if orders.runs and not self.deaf:
                 ids = [order.run for order in orders.runs]

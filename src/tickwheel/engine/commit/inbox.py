@@ -14,7 +14,7 @@ from tickwheel.engine.commit.reading import read_mail
 from tickwheel.engine.host import Host
 from tickwheel.model.values import clean_message
 from tickwheel.store import cluster
-from tickwheel.store.runs import fires, inbox
+from tickwheel.store.runs import fires, inbox, ledger
 from tickwheel.store.runs.inbox import ClockCorrected, Filed, JobsChanged, ParentEnded, Unreadable
 from tickwheel.store.runs.ledger import RunRow
 from tickwheel.store.sql.database import Database, Tx
@@ -82,7 +82,7 @@ class Inbox:
         return delivery
 
     async def _read_notes(self, tx: Tx, delivery: Delivery) -> None:
-        ignored = [*self._to_set_aside, *(each for app in delivery.apps.values() for each in app.notes_in_hand())]
+        ignored = [each for app in delivery.apps.values() for each in app.notes_in_hand()]
         found = await inbox.read(tx, list(delivery.apps), ignore=ignored, limit=self._limit)
         jobs = 0
         for filed in found:
@@ -129,11 +129,15 @@ class Inbox:
         return sum(map(host.start_sending, drained)) > 0
 
     async def set_aside(self) -> None:
-        if reasons := dict(self._to_set_aside):
+        """If the database takes no commit at all just now, the notes were not to blame, and are tried afresh."""
+        reasons, self._to_set_aside = self._to_set_aside, {}
+        if reasons:
+            self.host.expect_notes(set(self.host.apps))
             async with self.db.engine_write() as tx:
+                await ledger.check_writable(tx)
                 await inbox.set_aside(tx, reasons)
-            for note_id in reasons:
-                del self._to_set_aside[note_id]
+            for note_id, why in reasons.items():
+                log.error("note_set_aside: %s", why, extra={"note": note_id})
 
     def succeeded(self) -> None:
         """Call it at the end of a pass. It does nothing after `failed`."""
@@ -157,6 +161,5 @@ class Inbox:
             self._set_aside(note_id, why)
 
     def _set_aside(self, note_id: int, why: str) -> None:
-        log.error("note_set_aside: %s", why, extra={"note": note_id})
         self._strikes.pop(note_id, None)
         self._to_set_aside[note_id] = clean_message(why)[:500]

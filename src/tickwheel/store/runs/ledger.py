@@ -195,6 +195,12 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
     return [row[0] for row in refused]
 
 
+async def check_writable(tx: Tx) -> None:
+    """Waits, as a commit would, for whoever has locked one of these tables, such as to build an index."""
+    for table in (tables.runs, tables.due, tables.totals, tables.failures, tables.executors, tables.deferred):
+        await tx.execute(delete(table).where(next(iter(table.primary_key)) == -1))
+
+
 async def _trim_logs(tx: Tx, logs: list[tuple[int, int, int, str]]) -> None:
     """Cut the middle out of logs that have outgrown their head and tail."""
     row = tables.run_logs.c
