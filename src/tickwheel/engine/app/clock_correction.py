@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tickwheel.engine.app import journal, lifecycle, redefinition, rows
+from tickwheel.engine.app import joins, journal, lifecycle, redefinition, rows
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import ENDED, SENDING, Job
 from tickwheel.model.runs import OPEN, State
@@ -38,6 +38,7 @@ def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) 
             unplanned.append(fire.due if fire.is_due_time else None)
             for run in [run for run in fire.runs if run.phase < ENDED]:
                 lifecycle.withdraw(app, run)
+            joins.decide_again(app, fire)
     for of_fire in by_fire.values():
         ended = [row for row in of_fire if row.state not in OPEN]
         is_open = any(app.runs[row.id].phase <= ENDED for row in of_fire if row.id in app.runs)
@@ -46,6 +47,8 @@ def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) 
             unplanned.append(fire.due if fire.is_due_time else None)
             for row in ended:
                 lifecycle.withdraw(app, rows.run(app, fire, row, ENDED))
+            joins.decide_again(app, fire)
+            joins.tell_children(app, fire)
     first = min((due for due in unplanned if due is not None), default=None)
     if job.deleted or job.paused_at is not None:
         redefinition.stop_planning(app, job, None)

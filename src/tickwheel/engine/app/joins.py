@@ -52,6 +52,14 @@ def tell_children(app: AppState, fire: Fire) -> None:
         journal.changes(app, urgent=True).posted_notes.append((app_id, note))
 
 
+def decide_again(app: AppState, fire: Fire) -> None:
+    """For a fire that has been withdrawn. If it followed parents whose records stay, it is made anew."""
+    for parent in fire.inputs.parents or ():
+        name = "/".join(parent_of(parent, app.name))
+        note = ParentEnded(fire.job.id, name, fire.due, fire.inputs.parent_key or fire.key)
+        journal.changes(app, urgent=True).posted_notes.append((app.id, note))
+
+
 def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None:
     spec = job.plan.spec
     names = ["/".join(parent_of(name, app.name)) for name in spec.depends_on]
