@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint install-check bench faults interop pins
+.PHONY: demo test lint install-check bench faults simulate interop pins
 
 demo: $(READY)
 	$(BIN)/tickwheel demo
@@ -25,6 +25,9 @@ bench: $(READY)
 
 faults: $(READY)
 	$(BIN)/python -m tests.faults $(ARGS)
+
+simulate: $(READY)
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 # Real XXL-JOB executors against a real server. Needs Linux, a JDK, Maven and Go: see docs/xxl-executors.md.
 interop: $(READY)

@@ -1,0 +1,77 @@
+"""What users, executors and the stored record can tell of a history. It is all that the model is given.
+
+Times are true milliseconds since the history began. What is called a clock, or is stored, is the database's time.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+START = 1_893_888_000_000
+"""The clock as a history begins: Sunday, 6 January 2030, at midnight UTC."""
+
+
+@dataclass
+class Execution:
+    """A run as its executor saw it."""
+
+    run_id: int
+    job: str
+    executor: str
+    params: str
+    due: int
+    shard: int
+    total: int
+    got: int
+    clock: int
+    began: int | None = None
+    ended: int | None = None
+    outcome: str | None = None
+    """None if its executor died."""
+    reported: int | None = None
+    """When an XXL executor got its result through."""
+    is_stubborn: bool = False
+    was_told_to_stop: bool = False
+
+
+@dataclass
+class ExecutorFacts:
+    app: str
+    kind: str
+    has_queue: bool
+    has_left: bool = False
+    absences: list = field(default_factory=list)
+    died_at: int | None = None
+
+
+@dataclass
+class Request:
+    """What a user asked for. One that was refused is not kept; one that is not confirmed may have been stored."""
+
+    verb: str
+    subject: str
+    value: object
+    began: int
+    ended: float = math.inf
+    is_confirmed: bool = False
+    answer: object = None
+
+
+@dataclass
+class Facts:
+    executions: list = field(default_factory=list)
+    executors: dict = field(default_factory=dict)
+    requests: dict = field(default_factory=lambda: defaultdict(list))
+    """By verb and subject."""
+    troubles: list = field(default_factory=list)
+    """From when to when something was wrong with a node or the database."""
+    outages: list = field(default_factory=list)
+    """From when to when no node could reach the database."""
+    clock_steps: list = field(default_factory=list)
+    """When, and by how much."""
+    rows: list = field(default_factory=list)
+    """The stored runs at the end."""
+    losses: list = field(default_factory=list)
+    """Each time that a run was stored as lost: its id, the reason, and when."""
+    errors: list = field(default_factory=list)
+    ended: int = 0

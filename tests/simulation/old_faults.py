@@ -1,0 +1,75 @@
+"""Faults that Tickwheel once had, each as a patch that puts it back. The simulation must find them."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from tickwheel.engine.app import joins, placing, recovery, returns, starvation
+from tickwheel.engine.app.native import TIME_TO_REDIAL_MS
+from tickwheel.engine.clock import Clock
+from tickwheel.engine.host import Host
+from tickwheel.model.runs import Reason, State, key_stored_by_0_1_0
+from tickwheel.model.workflows import Ending, ending_of
+
+
+@contextmanager
+def an_outage_counts_against_executors():
+    """The wait for an executor goes on while nobody could hear from it."""
+    forget, start_sending, last_heard = Host.forget, recovery.start_sending, {}
+
+    def forget_and_note(host, app):
+        if app.is_sending:
+            last_heard[app.id] = host.clock.monotonic()
+        forget(host, app)
+
+    def start_with_the_old_wait(app):
+        start_sending(app)
+        app.sending_since -= TIME_TO_REDIAL_MS + 1
+        since = min(last_heard.pop(app.id, app.elapsed), app.elapsed)
+        for executor in app.executors.by_name.values():
+            if executor.away_since is not None:
+                executor.away_since = since
+
+    with (
+        patch.object(Clock, "elapsed", Clock.monotonic),
+        patch.object(Host, "forget", forget_and_note),
+        patch.object(recovery, "start_sending", start_with_the_old_wait),
+    ):
+        yield
+
+
+def children_ignore_a_late_result():
+    """A parent was lost and then reports success, and its child stays skipped."""
+    return patch.object(returns, "joins", type("Joins", (), {"tell_children": lambda app, fire: None}))
+
+
+def a_step_that_is_skipped_twice_has_failed():
+    """It was held back by its parent, and is paused when that is mended. Its failure step then runs."""
+
+    def old_ending(runs):
+        reasons = {run.reason for run in runs}
+        is_mixed = all(run.state == State.SKIPPED for run in runs) and reasons > {Reason.PARENT_FAILED}
+        return Ending.FAILED if is_mixed else ending_of(runs)
+
+    return patch.object(joins, "ending_of", old_ending)
+
+
+def a_new_executor_ends_a_retrys_delay():
+    try_again = starvation.try_again
+
+    def try_all_again(app):
+        for job in list(app.jobs.values()):
+            for run in [run for fire in job.active for run in fire.runs]:
+                if run.wait_reason is Reason.RETRY_DELAY and app.executors.candidates(job.plan.handler):
+                    placing.route(app, run)
+        try_again(app)
+
+    return patch.object(starvation, "try_again", try_all_again)
+
+
+def followers_are_told_apart_by_a_checksum():
+    """Under `depends_mode: each`, two parents whose names have nearly the same checksum share one fire."""
+
+    def old_key(app, job, note, mail):
+        return key_stored_by_0_1_0(note.fire_key or 1, note.parent)
+
+    return patch.object(joins, "_key_of_follower", old_key)
