@@ -9,6 +9,7 @@ from tickwheel.engine.app import admission, deferral, due_times, endings, grace,
 from tickwheel.engine.app.reads import Mail
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import ENDED, Fire, Job, Run
+from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.jobs import DependsMode, DependsState, parent_of
 from tickwheel.model.runs import (
     SCHEDULED_ROOT,
@@ -114,7 +115,9 @@ def _decide(job: Job, ended: dict[str, Ending], parents: int) -> Verdict | None:
 def _follow(app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int) -> None:
     rows.hold_in_memory(app, fire.job)
     total = 1 if verdict.blocked_by else due_times.shards_of(app, fire.job)
-    runs = [Run(fire, app.now, shard, total, earlier_attempts + 1) for shard in range(total)]
+    # A parent can be killed before its due time. One that is far ahead ran by a clock that has been corrected since.
+    ready = fire.due if app.now < fire.due <= app.now + CORRECTION_MS else app.now
+    runs = [Run(fire, ready, shard, total, earlier_attempts + 1) for shard in range(total)]
     for run in runs:
         run.uncounted = earlier_attempts
     if fire.asked_at is not None and not verdict.blocked_by:
