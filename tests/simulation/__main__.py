@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tests.simulation.generate import generate
 from tests.simulation.model.judge import judge
+from tests.simulation.old_faults import FAULTS
 from tests.simulation.report import as_json, timeline, transition_table
 from tests.simulation.shrink import shrink
 from tests.simulation.world import play
@@ -34,6 +35,16 @@ def campaign(seeds, jobs):
     return failed
 
 
+def find(fault, seeds):
+    for seed in seeds:
+        with FAULTS[fault]():
+            if complaints := try_seed(seed)[1]:
+                print(f"seed {seed}: {complaints}")
+                return False
+    print("no history has found it")
+    return True
+
+
 def replay(history, shrink_to):
     if shrink_to and (complaints := judge(history, play(history))):
         check = next(iter(complaints))
@@ -53,9 +64,13 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="how many cores to use")
     parser.add_argument("--replay", metavar="SEED_OR_FILE", help="play one history, and print all that happened")
     parser.add_argument("--shrink", type=Path, metavar="FILE", help="with --replay: shrink it first, and save it here")
+    parser.add_argument("--find", choices=FAULTS, help="put an old fault back, and print the first seed that finds it")
     options = parser.parse_args()
+    seeds = range(options.first, options.first + options.histories)
+    if options.find:
+        return find(options.find, seeds)
     if options.replay is None:
-        return campaign(range(options.first, options.first + options.histories), options.jobs)
+        return campaign(seeds, options.jobs)
     is_seed = options.replay.isdigit()
     return replay(
         generate(int(options.replay)) if is_seed else json.loads(Path(options.replay).read_text()), options.shrink

@@ -25,7 +25,9 @@ class Scripted:
         self.script = script
         self.app = script["app"]
         self.name = name
-        self.facts = world.facts.executors[name] = ExecutorFacts(self.app, script["kind"], script.get("has_queue"))
+        self.facts = world.facts.executors[name] = ExecutorFacts(
+            self.app, script["kind"], script.get("has_queue"), script.get("handlers")
+        )
         self.cut_until = 0
         self.going = {}
         """By run, its execution and the timer that ends it."""
@@ -114,7 +116,7 @@ class Native(Scripted):
         )
         link = NativeLink(node.engine, app, hello, "")
         self.line = line = asyncio.Queue()
-        self.epoch = app.epoch
+        self.epoch, self.facts.joined_at = app.epoch, min(self.facts.joined_at, self.world.time)
         if self.facts.absences:
             self.facts.absences[-1][1] = self.world.time
         for report in self.unacknowledged.values():
@@ -162,7 +164,7 @@ class Native(Scripted):
 
     def shut_down(self):
         """It finishes what it has, hands back what comes, and leaves."""
-        self.is_draining = True
+        self.is_draining = self.facts.has_left = True
         self._report(draining=True)
 
     def _obey(self, orders):

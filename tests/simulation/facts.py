@@ -39,6 +39,9 @@ class ExecutorFacts:
     app: str
     kind: str
     has_queue: bool
+    handlers: list
+    joined_at: float = math.inf
+    """When a native executor first got through."""
     has_left: bool = False
     absences: list = field(default_factory=list)
     died_at: int | None = None

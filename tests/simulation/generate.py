@@ -99,6 +99,8 @@ class Generator:
             spec["depends_on"] = [f"{self.jobs[name]['app']}/{name}" for name in parents]
             spec["depends_mode"] = self.one_of("all", "all", "any", "each")
             spec["depends_state"] = self.one_of("succeeded", "succeeded", "failed", "ended")
+            if self.theme == "mending" and len(names) > 1 and self.maybe(0.4):
+                spec["depends_state"] = "failed"
             spec["depends_while_paused"] = self.maybe(0.15)
         if not spec or self.maybe(0.1):
             spec |= self.schedule()
@@ -166,7 +168,10 @@ class Generator:
             just_after = min(at + self.one_of(0, 1, 7, 60, 900), self.ends_at - 1)
             at = self.one_of(self.random.randrange(self.ends_at), near_a_due_time, just_after)
             verb = self.one_of(*verbs)
-            steps.append([at, verb, self.choices()[verb]()])
+            steps.append([at, verb, arguments := self.choices()[verb]()])
+            if self.theme == "mending" and verb == "pause":
+                arguments["for_ms"] = max(arguments["for_ms"], 8000)
+                steps.append([min(at + 1000, self.ends_at - 1), "resume", {"nth": self.random.randrange(6)}])
         return sorted(steps, key=lambda step: step[0])
 
     def choices(self):

@@ -60,7 +60,8 @@ def a_new_executor_ends_a_retrys_delay():
         for job in list(app.jobs.values()):
             for run in [run for fire in job.active for run in fire.runs]:
                 if run.wait_reason is Reason.RETRY_DELAY and app.executors.candidates(job.plan.handler):
-                    placing.route(app, run)
+                    run.ready = app.now
+                    placing.place(app, run)
         try_again(app)
 
     return patch.object(starvation, "try_again", try_all_again)
@@ -73,3 +74,15 @@ def followers_are_told_apart_by_a_checksum():
         return key_stored_by_0_1_0(note.fire_key or 1, note.parent)
 
     return patch.object(joins, "_key_of_follower", old_key)
+
+
+FAULTS = {
+    fault.__name__: fault
+    for fault in (
+        an_outage_counts_against_executors,
+        children_ignore_a_late_result,
+        a_step_that_is_skipped_twice_has_failed,
+        a_new_executor_ends_a_retrys_delay,
+        followers_are_told_apart_by_a_checksum,
+    )
+}

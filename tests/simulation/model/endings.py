@@ -104,9 +104,10 @@ def _is_rightly_dropped(story, row):
         case ("skipped" | "killed", "replaced"):
             return story.ever(job, "overlap", "replace") or any(each.id in story.lost_at for each in story.rows_of[job])
         case ("skipped", "queue_full"):
-            return story.ever(job, "overlap", "queue") and stems_from_schedule
+            cannot_queue = any(each.has_queue is False for each in story.facts.executors.values())
+            return stems_from_schedule and (cannot_queue or story.ever(job, "overlap", "queue"))
         case ("skipped", "paused"):
-            return True in story.values("pause", job) and not is_request
+            return True in story.values("pause", job) and row.cause != "trigger"
         case ("skipped", "deleted"):
             return True in story.values("delete", job)
         case ("skipped", "calendar" | "blackout"):

@@ -1,9 +1,9 @@
 """The model of Tickwheel's promises. It imports nothing from Tickwheel."""
 
-from tests.simulation.model import endings, fires, starts
+from tests.simulation.model import endings, fires, starts, waits
 from tests.simulation.model.story import Story
 
-CHECKS = [*endings.CHECKS, *starts.CHECKS, *fires.CHECKS]
+CHECKS = [*endings.CHECKS, *starts.CHECKS, *fires.CHECKS, *waits.CHECKS]
 
 
 def judge(history, facts):
