@@ -25,7 +25,7 @@ SMALL_LIMITS = {
 MONTH_MS = 30 * 86_400_000
 THEMES = {
     "mending": ["pause", "pause", "rerun", "rerun", "resume"],
-    "losses": ["cut", "cut", "outage", "end_executor", "kill"],
+    "losses": ["cut", "cut", "cut", "outage", "end_executor", "kill", "rerun"],
     "queues": ["trigger", "trigger", "pause", "edit", "kill"],
     "leaders": ["crash", "hand_over", "bad_commit", "trigger"],
     "anything": [],
@@ -72,7 +72,8 @@ class Generator:
 
     def app(self):
         limit = {"max_concurrent": self.one_of(1, 2, 3)} if self.maybe(0.15) else {}
-        return {"lost_after": self.one_of(15_000, 15_000, 30_000, 120_000), **limit}
+        is_hasty = self.theme == "losses" and self.maybe(0.8)
+        return {"lost_after": 15_000 if is_hasty else self.one_of(15_000, 15_000, 30_000, 120_000), **limit}
 
     def executor(self, app, index):
         common = {"app": app, "is_there": self.maybe(0.9)}
@@ -107,7 +108,7 @@ class Generator:
         short, long = [0, 10, 500], [500, 25_000, 70_000]
         durations = self.one_of(short, [10, 500, 3000], [500, 3000, 12_000], long)
         if self.maybe(0.7):
-            durations = {"mending": short, "losses": long}.get(self.theme, durations)
+            durations = {"mending": short, "losses": [3000, 25_000, 25_000, 70_000]}.get(self.theme, durations)
         outcomes = ["succeeded"] * self.one_of(1, 1 if self.theme == "mending" else 6) + ["failed"]
         runs = [[self.one_of(*durations), self.one_of(*outcomes), self.maybe(0.05)] for _ in range(4)]
         return {"app": app, "spec": spec | self.how_it_runs(), "runs": runs}
@@ -169,6 +170,9 @@ class Generator:
             at = self.one_of(self.random.randrange(self.ends_at), near_a_due_time, just_after)
             verb = self.one_of(*verbs)
             steps.append([at, verb, arguments := self.choices()[verb]()])
+            if self.theme == "losses" and verb == "cut" and self.maybe(0.7):  # under a run, and until it is lost
+                steps[-1][0] = self.one_of(10_300, 20_300)
+                arguments["for_ms"] = self.one_of(19_000, 25_000, 40_000, 100_000)
             if self.theme == "mending" and verb == "pause":
                 arguments["for_ms"] = max(arguments["for_ms"], 8000)
                 steps.append([min(at + 1000, self.ends_at - 1), "resume", {"nth": self.random.randrange(6)}])

@@ -37,9 +37,21 @@ def an_outage_counts_against_executors():
         yield
 
 
+@contextmanager
 def children_ignore_a_late_result():
     """A parent was lost and then reports success, and its child stays skipped."""
-    return patch.object(returns, "joins", type("Joins", (), {"tell_children": lambda app, fire: None}))
+    fire_of, tell_children, came_back = returns._fire_of, joins.tell_children, set()
+
+    def note_its_return(job, row):
+        came_back.add((job.id, row.due_at, row.fire_key))
+        return fire_of(job, row)
+
+    def tell_only_once(app, fire):
+        if (fire.job.id, fire.due, fire.key) not in came_back:
+            tell_children(app, fire)
+
+    with patch.object(returns, "_fire_of", note_its_return), patch.object(joins, "tell_children", tell_only_once):
+        yield
 
 
 def a_step_that_is_skipped_twice_has_failed():

@@ -58,7 +58,7 @@ def stop_means_stop(story):
         if False not in story.values("hold", app, at, at) and row.cause in ("trigger", "backfill"):
             yield f"{describe(row)} was sent at {at}, during a hold"
         for kill in story.requests("kill", job):
-            if kill.value == row.id and kill.is_confirmed and kill.ended < at and story.kind(row.executor) != "xxl":
+            if kill.value == row.id and kill.is_confirmed and kill.ended < at:
                 yield f"{describe(row)} was sent at {at}, after it was killed"
 
 
