@@ -53,6 +53,18 @@ async def test_a_due_time_that_ran_by_the_wrong_clock_is_not_repeated(sqlite_wor
     assert executor.dues() == [900, 300, 600, 1200]
 
 
+async def test_due_times_that_passed_while_the_clock_was_wrong_run_though_a_run_from_then_is_going(sqlite_world):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(every="1m", grace="90s", overlap="allow")
+    await world.set_wall_clock(MONTH)
+    assert MONTH in executor.dues()
+    await world.set_wall_clock(70)
+    await world.reconnect(executor)
+    await world.go(125, step=30)
+    assert [due for due in executor.dues() if due < 1000] == [60, 120]
+
+
 async def test_a_retry_made_by_the_wrong_clock_keeps_its_delay(sqlite_world):
     world = sqlite_world
     executor = await world.native(auto=False)

@@ -38,8 +38,8 @@ def replan(app: AppState, job: Job, next_due: int | None) -> int:
         # It starts at once. A longer delay holds from the next fire on, a shorter one from now.
         due_times.plan(app, job, min(app.now + job.plan.delay, *unplanned) if unplanned else app.now)
         return app.now
-    fired = max((fire.due for fire in job.open_fires() if fire.is_due_time), default=0)
-    start = max(min([app.now + 1, *unplanned]), min(fired, app.now) + 1)
+    fired = max((fire.due for fire in job.open_fires() if fire.is_due_time and fire.due <= app.now), default=0)
+    start = max(min([app.now + 1, *unplanned]), fired + 1)
     due_times.plan(app, job, job.plan.following(start - 1))
     return start
 
