@@ -13,7 +13,7 @@ from tests.faults.report import report
 from tests.faults.rig import Rig
 from tests.faults.sabotage import SABOTAGES
 from tests.support.clocks import faketime_library
-from tests.support.databases import SERVERS
+from tests.support.databases import SERVERS, Mysql
 
 
 def main():
@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--faults", type=int, default=201, help="make at least so many (default: 201)")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=faults.BY_NAME, metavar="FAULT", help="just these, each alone")
+    parser.add_argument("--distance", type=int, default=0, metavar="MS", help="of the database, with --only")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="run nodes that break a rule, to see the suite fail")
     options = parser.parse_args()
     for program, title in (
@@ -34,7 +35,9 @@ def main():
 
     folder = Path(tempfile.mkdtemp(prefix="tickwheel-faults-"))
     print(f"Logs and records are in {folder}, and stay there if a promise is broken.", flush=True)
-    with Rig(options.db, folder, seed=options.seed, sabotage=options.sabotage) as rig:
+    standby = options.db == "postgresql" or Mysql.is_mariadb()  # a replica is set up with MariaDB's statements
+    with Rig(options.db, folder, standby=standby, seed=options.seed, sabotage=options.sabotage) as rig:
+        rig.move_database(options.distance if options.only else 0)
         for name in options.only or ():
             campaign.alone(rig, faults.BY_NAME[name], timed=faults.BY_NAME[name] in campaign.TIMED)
         if not options.only:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import urllib3
@@ -33,6 +34,10 @@ class ExecutorProcess:
         self.port = free_port()
         self.lives = 0
         self.process = None
+        self.links = []
+        """The proxies through which it reaches the nodes, if it has any."""
+        self.in_trouble = threading.Lock()
+        """Held by the fault that it is suffering."""
 
     def __enter__(self):
         self.start()

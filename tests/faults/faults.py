@@ -1,10 +1,12 @@
 """The faults. Each makes one thing go wrong and puts it right; it returns False if it found no chance to."""
 
+import math
 import os
 import signal
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
+from tests.faults.clock import MONTH_MS, Mistake
 from tests.faults.executors import is_native
 from tests.faults.record import wall_ms
 from tests.support.clocks import skewed_clock
@@ -45,10 +47,10 @@ def _frozen(*processes):
         _signal(processes, signal.SIGCONT)
 
 
-def _restart_cleanly(node, env=None):
+def _restart_cleanly(rig, node, env=None):
     assert node.stop() == 0, node.log()[-3000:]
     usual, node.env = node.env, node.env | (env or {})
-    node.start()
+    rig.start_node(node)
     node.env = usual
 
 
@@ -61,17 +63,17 @@ def kill_leader(rig, dice):
     node.kill()
     if len(rig.nodes) > 1:
         _linger(dice, 3.5, 4)  # so that the others take over, not its own next life
-    node.start()
+    rig.start_node(node)
     return {"began": at, "apps": apps}
 
 
 def rolling_restart(rig, dice):
     for node in rig.nodes:
-        _restart_cleanly(node)
+        _restart_cleanly(rig, node)
 
 
 def node_added(rig, dice):
-    rig.spare.start()
+    rig.start_node(rig.spare)
     _linger(dice, 2.5, 3.5)
     assert rig.spare.stop() == 0, rig.spare.log()[-3000:]
 
@@ -107,7 +109,7 @@ def freeze_leader_in_transaction(rig, dice):
 
 def node_clock_off(rig, dice):
     seconds = rig.clock.steps[-1][1] // 1000 + dice.choice([-30, 30])
-    _restart_cleanly(dice.choice(rig.nodes), skewed_clock(seconds))
+    _restart_cleanly(rig, dice.choice(rig.nodes), skewed_clock(seconds))
     time.sleep(3)  # until it is given apps; it keeps its clock until a later fault restarts it
 
 
@@ -118,6 +120,67 @@ def database_restarted(rig, dice):
     _pick_a_moment(rig, dice)
     dice.choice([rig.database.stop, rig.database.kill])()
     rig.database.start()
+
+
+def _await_long_runs(rig):
+    """An XXL app may have none, while a killed executor's run holds its job up."""
+    give_up = time.monotonic() + 6
+    while not all(map(rig.long_runs, rig.apps)) and time.monotonic() < give_up:
+        time.sleep(0.3)
+
+
+def _database_down(rig, dice, seconds):
+    _await_long_runs(rig)
+    for app in rig.apps:
+        rig.users.one_off(app, 10)
+    _pick_a_moment(rig, dice)
+    began = wall_ms()
+    rig.outages.append((began, math.inf))
+    try:
+        dice.choice([rig.database.stop, rig.database.kill])()
+        time.sleep(seconds)
+    finally:
+        rig.outages[-1] = (began, wall_ms())
+    rig.database.start()
+    return {"began": began}
+
+
+def database_down_briefly(rig, dice):
+    """For less than any app's `lost_after`."""
+    return _database_down(rig, dice, 25)
+
+
+def database_down_for_3_minutes(rig, dice):
+    return _database_down(rig, dice, 180)
+
+
+def database_switched_over(rig, dice):
+    """The old primary keeps its connections and stays up, read-only. Only new connections reach the new one."""
+    if rig.pair is None:
+        return False
+    rig.pair.demote()
+    _linger(dice, 0, 1)
+    rig.pair.promote()
+    for proxy in rig.proxies.values():
+        proxy.target_port = rig.database.port
+    rig.await_firing()
+    rig.pair.stand_by()
+    return None
+
+
+def connections_frozen_at_commit(rig, dice):
+    """All that a leader has open, with its apps' rows locked. New ones work."""
+    node, apps = _a_leader(rig, dice)
+    proxy = rig.proxies[node]
+    if not proxy.freeze_at(WRITES_RUNS, at_commit=True):
+        return False
+    at = wall_ms()
+    try:
+        time.sleep(1)  # what is below the mark is still sent
+        rig.await_firing()
+    finally:
+        proxy.heal(old_connections=dice.random() < 0.5)
+    return {"began": at, "apps": apps}
 
 
 def database_stalled(rig, dice):
@@ -157,39 +220,123 @@ def database_clock_back(rig, dice):
     time.sleep(1)
 
 
+def database_clock_a_month_ahead(rig, dice):
+    """For 10 s, and then it is put right."""
+    for app in rig.apps:
+        rig.users.one_off(app, 14)
+    _pick_a_moment(rig, dice)
+    began = wall_ms()
+    rig.set_clock_ahead(MONTH_MS)
+    time.sleep(10)
+    rig.set_clock_ahead(0)
+    corrected = wall_ms()
+    rig.await_firing()
+    rig.clock.mistakes.append(Mistake(began, corrected, wall_ms()))
+
+
 # Executors
+
+
+@contextmanager
+def _an_executor(rig, dice, *, xxl=False):
+    """One that no other fault has."""
+    fitting = [executor for executor in rig.executors if not (xxl and is_native(executor.app))]
+    dice.shuffle(fitting)
+    executor = wait_for(lambda: next((each for each in fitting if each.in_trouble.acquire(blocking=False)), None))
+    try:
+        yield executor
+    finally:
+        executor.in_trouble.release()
 
 
 def _kill_executor(rig, dice, executor):
     _pick_a_moment(rig, dice)
-    rig.killed_executors.add(executor.name)
+    rig.killed_executors[executor.name] = wall_ms()
     executor.kill()
 
 
 def executor_killed(rig, dice):
     """Another takes its place, as under an orchestrator."""
-    executor = dice.choice(rig.executors)
-    _kill_executor(rig, dice, executor)
-    _linger(dice, 1, 2)
-    executor.port = free_port()
-    executor.start()
+    with _an_executor(rig, dice) as executor:
+        _kill_executor(rig, dice, executor)
+        _linger(dice, 1, 2)
+        executor.port = free_port()
+        executor.start()
 
 
 def executor_restarted(rig, dice):
     """On the same address."""
-    executor = dice.choice(rig.executors)
-    _kill_executor(rig, dice, executor)
-    executor.start()
+    with _an_executor(rig, dice) as executor:
+        _kill_executor(rig, dice, executor)
+        executor.start()
 
 
 def executor_frozen(rig, dice):
     _pick_a_moment(rig, dice)
-    with _frozen(dice.choice(rig.executors).process):
+    with _an_executor(rig, dice) as executor, _frozen(executor.process):
         _linger(dice, 1, 9)
 
 
-def _an_xxl_executor(rig, dice):
-    return dice.choice([executor for executor in rig.executors if not is_native(executor.app)])
+@contextmanager
+def link_cut(rig, executor, *, silently=False):
+    began = wall_ms()
+    for link in executor.links:
+        link.silence() if silently else link.cut()
+    if not executor.links:
+        wait_for(lambda: executor.set_habits(cut=True))
+    try:
+        yield
+    finally:
+        rig.cuts.append((executor.name, began, wall_ms()))
+        for link in executor.links:
+            link.heal(old_connections=False)
+        if not executor.links:
+            wait_for(executor.set_habits)
+
+
+def _cut_links(rig, dice, apps, seconds):
+    """In each app, of an executor that has a long run."""
+    _await_long_runs(rig)
+    with ExitStack() as claims:
+        chosen = []
+        for app in (app for app in rig.apps if app in apps):
+            busy = {start.executor for start in rig.long_runs(app)}
+            chosen.append(max((each for each in rig.executors if each.app == app), key=lambda each: each.name in busy))
+            claims.enter_context(chosen[-1].in_trouble)
+        with ExitStack() as cuts:
+            for executor in chosen:
+                cuts.enter_context(link_cut(rig, executor, silently=dice.random() < 0.5))
+            time.sleep(seconds)
+        for executor in chosen:
+            if executor.links and not (rig.outages and rig.outages[-1][1] == math.inf):
+                _await_end_of_overlap(rig, executor.app)
+
+
+def _await_end_of_overlap(rig, app):
+    """A native executor that is back must be told to stop a run whose job has gone on without it."""
+
+    def has_ended():
+        jobs = [start.job for start in rig.long_runs(app)]
+        return len(jobs) == len(set(jobs)) or time.sleep(0.5)
+
+    try:
+        wait_for(has_ended, f"a run of {app} to be stopped after its executor came back", seconds=90)
+    except AssertionError as error:
+        rig.errors.append(str(error))
+
+
+def link_cut_briefly(rig, dice):
+    """For less than any app's `lost_after`."""
+    _cut_links(rig, dice, dice.sample(rig.apps, 2), dice.uniform(16, 25))
+
+
+def link_cut_for_a_minute(rig, dice):
+    """That is longer than one native app's `lost_after`, and shorter than the other's."""
+    _cut_links(rig, dice, ["native0", "native1", "xxl1"], 60)
+
+
+def link_cut_for_3_minutes(rig, dice):
+    _cut_links(rig, dice, ["native0", "xxl0"], 180)
 
 
 def _misbehave(executor, seconds, **habits):
@@ -199,17 +346,19 @@ def _misbehave(executor, seconds, **habits):
 
 
 def callbacks_duplicated(rig, dice):
-    _misbehave(_an_xxl_executor(rig, dice), 2, copies=3)
+    with _an_executor(rig, dice, xxl=True) as executor:
+        _misbehave(executor, 2, copies=3)
 
 
 def callbacks_late(rig, dice):
-    _misbehave(_an_xxl_executor(rig, dice), dice.uniform(2, 6), delay=60)
+    with _an_executor(rig, dice, xxl=True) as executor:
+        _misbehave(executor, dice.uniform(2, 6), delay=60)
 
 
 def callbacks_to_another_node(rig, dice):
-    executor = _an_xxl_executor(rig, dice)
-    leader, _ = rig.leader(executor.app)
-    _misbehave(executor, 2, nodes=[node.url for node in rig.nodes if node is not leader])
+    with _an_executor(rig, dice, xxl=True) as executor:
+        leader, _ = rig.leader(executor.app)
+        _misbehave(executor, 2, nodes=[node.url for node in rig.nodes if node is not leader])
 
 
 OF_THE_CLUSTER = [
@@ -221,6 +370,8 @@ OF_THE_CLUSTER = [
     freeze_leader_in_transaction,
     node_clock_off,
     database_restarted,
+    database_switched_over,
+    connections_frozen_at_commit,
     database_stalled,
     database_cut_off,
     database_cut_off_silently,
@@ -236,4 +387,13 @@ OF_EXECUTORS = [
     executor_restarted,
     executor_killed,
 ]
-BY_NAME = {fault.__name__: fault for fault in OF_THE_CLUSTER + OF_EXECUTORS}
+LONG = [
+    database_clock_a_month_ahead,
+    database_down_briefly,
+    database_down_for_3_minutes,
+    link_cut_briefly,
+    link_cut_for_a_minute,
+    link_cut_for_3_minutes,
+]
+"""These are not drawn at random: a campaign gives each its place."""
+BY_NAME = {fault.__name__: fault for fault in OF_THE_CLUSTER + OF_EXECUTORS + LONG}

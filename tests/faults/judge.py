@@ -4,7 +4,8 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.faults import load
+from tests.faults import asked_for, load, overlap, work
+from tests.faults.case import Case, definition, due_times, is_with_xxl, period_ms, was_lost
 from tests.faults.executors import is_native
 from tickwheel.model.runs import OPEN
 from tickwheel.model.values import to_ms
@@ -17,9 +18,16 @@ PROMISES = {
     "after_stop": "started against a confirmed pause or edit",
     "misrecorded": "started, but on record as never started",
     "dropped": "not run on a live native executor inside a long grace",
+    "not_done": "asked for, and dropped",
+    "out_of_turn": "steps started against their parents' outcome",
+    "overlapped": "went beside another fire, against the job's overlap",
+    "given_up": "given up on a healthy executor",
+    "stalled": "stalled in silence",
     "hanging": "still open at the end",
     "errors": "unexpected errors",
 }
+IN_FLIGHT_MS = 30_000
+"""What was sent just before the clock was put right may start so much later."""
 
 
 @dataclass
@@ -30,16 +38,40 @@ class Verdict:
     """Job, due time and record of each run that did not start, and whose record says why."""
 
 
-def due_times(job, after, until):
-    period = load.period_ms(job)
-    return range((after // period + 1) * period, until + 1, period)
-
-
 def judge(rig, *, await_xxl_doubts=True):
     """End the load and judge it. An XXL run in doubt takes 90 s to be given up, which a short test need not await."""
     rig.users.stop()
+    for app in rig.apps:
+        work.let_go(rig.folder, app, for_good=True)
+    last_one_off = max((write.dues[0] for write in rig.users.writes if write.kind == "one-off"), default=0)
+    time.sleep(max(last_one_off - rig.now(), 0) / 1000)
     rig.await_firing()
     until = rig.now()
+    hanging = _await_endings(rig, until, await_xxl_doubts)
+    acknowledged = set(rig.record.read().acknowledged_results)
+    time.sleep(1.5)  # an acknowledged result may lie in the inbox until the leader's next look
+    rig.watch.stop()
+    runs = [run for app in rig.apps for run in rig.ask(lambda client, app=app: list(client.runs(app)))]
+    case = Case(rig, runs, until)
+    case.broken["hanging"] += hanging
+    _check_starts(case)
+    _check_due_times(case)
+    _check_results(case, acknowledged)
+    _check_edits(case)
+    _check_pauses(case)
+    asked_for.check_requests(case)
+    asked_for.check_retries(case)
+    asked_for.check_workflows(case)
+    overlap.check_overlap(case)
+    overlap.check_losses(case)
+    case.broken["stalled"] += rig.watch.stalls
+    case.broken["errors"] += rig.errors
+    case.broken["errors"] += [f"a traceback in {node.log_path}" for node in rig.nodes if "Traceback" in node.log()]
+    return Verdict({promise: cases for promise, cases in case.broken.items() if cases}, case.not_run)
+
+
+def _await_endings(rig, until, await_xxl_doubts):
+    """Returns the runs that stay open. It looks twice, since a step's run is made a moment after its parent ends."""
 
     def overdue():
         runs = rig.ask(lambda client: list(client.runs(state=OPEN)))
@@ -48,124 +80,119 @@ def judge(rig, *, await_xxl_doubts=True):
         return [
             run
             for run in runs
-            if to_ms(run.due_at) <= until
-            and (await_xxl_doubts or not _is_with_xxl(run) or run.id in started - acknowledged)
+            if (to_ms(run.due_at) <= until or rig.clock.is_far_ahead(to_ms(run.due_at)))
+            and (await_xxl_doubts or not is_with_xxl(run) or (run.id in started and run.id not in acknowledged))
         ]
 
-    give_up = time.monotonic() + (180 if await_xxl_doubts else 45)
-    while (hanging := overdue()) and time.monotonic() < give_up:
+    give_up, calm = time.monotonic() + (300 if await_xxl_doubts else 60), 0
+    while True:
+        hanging = overdue()
+        calm = 0 if hanging else calm + 1
+        if calm == 2 or time.monotonic() > give_up:
+            return hanging
         time.sleep(1)
-    acknowledged = set(rig.record.read().acknowledged_results)
-    time.sleep(1.5)  # an acknowledged result may lie in the inbox until the leader's next look
-    runs = [run for app in rig.apps for run in rig.ask(lambda client, app=app: list(client.runs(app)))]
-    case = _Case(rig, runs, until)
-    case.broken["hanging"] += hanging
-    case.check_starts()
-    case.check_due_times()
-    case.check_results(acknowledged)
-    case.check_writes()
-    case.broken["errors"] += rig.users.errors
-    case.broken["errors"] += [f"a traceback in {node.log_path}" for node in rig.nodes if "Traceback" in node.log()]
-    return Verdict({promise: cases for promise, cases in case.broken.items() if cases}, case.not_run)
 
 
-def _is_with_xxl(run):
-    return run.executor is not None and not is_native(run.app)
-
-
-class _Case:
-    def __init__(self, rig, runs, until):
-        self.rig = rig
-        self.until = until
-        self.broken = defaultdict(list)
-        self.not_run = []
-        self.runs = {run.id: run for run in runs}
-        self.starts = defaultdict(list)
-        for start in rig.record.read().starts:
-            self.starts[start.job].append(start)
-        self.records = defaultdict(list)
-        for run in runs:
-            job, due = f"{run.app}/{run.job}", to_ms(run.due_at)
-            stretch = due_times(job, due - 1, to_ms(run.last_due_at)) if run.last_due_at else [due]
-            if len(stretch) != run.count:
-                self.broken["unaccounted"].append(run)
-            for each in stretch:
-                self.records[job, run.params or each].append(run)
-
-    def check_starts(self):
-        starts = self.rig.record.starts
-        fires = Counter((s.job, s.params if s.job.endswith("/triggered") else s.due, s.shard) for s in starts)
-        self.broken["doubled"] += [fire for fire, count in fires.items() if count > 1]
-        for start in starts:
-            if start.due > self.rig.clock.reached(start.at) + 1:
-                self.broken["early"].append(start)
-            run = self.runs.get(start.run)
-            if start.due <= self.until and (run is None or run.state in ("missed", "skipped", "failed")):
-                self.broken["misrecorded"].append((start, run))
-
-    def check_due_times(self):
-        for job in (*self.rig.steady_jobs, *(f"{app}/paused" for app in self.rig.apps)):
-            by_due = defaultdict(list)
-            for start in self.starts[job]:
-                by_due[start.due].append(start)
-            excused = {due for pause, resume in self._pauses(job) for due in self._maybe_paused(pause, resume)}
-            for due in due_times(job, self.rig.began, self.until):
-                if due not in excused:
-                    self._account(job, due, by_due[due], self.records[job, due], "unaccounted")
-
-    def _account(self, job, due, starts, records, promise):
-        """Each shard of the fire started, or has a record that says why not."""
-        totals = {start.total for start in starts} or {run.shard_total for run in records} or {1}
-        if len(totals) > 1:
-            self.broken[promise].append((job, due, "its shards disagree on their number", starts))
-        for shard in set(range(max(totals))) - {start.shard for start in starts}:
-            run = next((run for run in records if run.shard_index == shard), None)
-            says_why = run and run.reason and run.state in ("missed", "skipped", "failed", "lost")
-            if not (says_why or (run and run.state in OPEN and _is_with_xxl(run))):
-                self.broken[promise].append((job, due, shard, run))
-                continue
-            self.not_run.append((job, due, run))
-            patient = load.definition(*job.split("/")).get("grace") == load.LONG_GRACE
-            executor_died = (run.executor or "").partition("#")[0] in self.rig.killed_executors
-            if is_native(job) and patient and not executor_died and run.reason != "queue_full":
-                self.broken["dropped"].append((job, due, shard, run))
-
-    def check_results(self, acknowledged):
-        """A native executor keeps a result until it is acknowledged, so one that lives has had all of them stored."""
-        for start in self.rig.record.starts:
-            lives = is_native(start.job) and start.executor not in self.rig.killed_executors
-            run = self.runs.get(start.run)
-            if (start.run in acknowledged or (lives and start.due <= self.until)) and (
-                not run or run.state != "succeeded"
+def _check_starts(case):
+    clock = case.clock
+    case.broken["doubled"] += [run for run, count in Counter(s.run for s in case.all_starts).items() if count > 1]
+    for (job, _), starts in case.starts_of_fire.items():
+        for shard in {start.shard for start in starts}:
+            attempts = [start for start in starts if start.shard == shard]
+            if len(attempts) > definition(job).get("retries", 0) + 1 or not all(
+                _calls_for_a_retry(case, start) for start in attempts[:-1]
             ):
-                self.broken["writes_lost"].append(("result", start, run))
+                case.broken["doubled"].append(attempts)
+    for start in case.all_starts:
+        run, end = case.runs.get(start.run), case.ends.get(start.run)
+        if clock.is_far_ahead(start.due):
+            is_due_time = run is not None and run.cause == "schedule" and run.attempt == 1
+            is_early = not clock.had_wrongly_reached(start.due, start.at, IN_FLIGHT_MS if is_due_time else None)
+        else:  # a clock that is a month ahead has passed the next due times too
+            is_early = start.due > clock.reached(start.at) + 1 and not clock.was_wrong(start.at, start.at)
+        if is_early:
+            case.broken["early"].append(start)
+        never = ("missed", "skipped") if end and end.outcome == "failed" else ("missed", "skipped", "failed")
+        if case.is_judged(start.due) and (run is None or run.state in never):
+            case.broken["misrecorded"].append((start, run))
 
-    def _pauses(self, job):
-        writes = [write for write in self.rig.users.writes if write.job == job and write.kind in ("pause", "resume")]
-        return zip(writes[::2], writes[1::2], strict=False)
 
-    def _maybe_paused(self, pause, resume):
-        """A pause also skips what was still waiting, which has a record; these are the due times that need none."""
-        clock = self.rig.clock
-        first = min(map(clock.at, range(pause.asked_at, resume.acknowledged_at, 100)))
-        return due_times(pause.job, first - 100, clock.reached(resume.acknowledged_at))
+def _calls_for_a_retry(case, start):
+    run, end = case.runs.get(start.run), case.ends.get(start.run)
+    return (end and end.outcome == "failed") or (run and (was_lost(run) or run.reason == "replaced"))
 
-    def check_writes(self):
-        clock = self.rig.clock
-        for app in self.rig.apps:
-            stored = self.rig.ask(lambda client, app=app: {v.definition.params for v in client.versions(app, "edited")})
-            for write in self.rig.users.writes:
-                params = f"{write.job} {write.number}"
-                if write.job == f"{app}/triggered":
-                    starts = [start for start in self.starts[write.job] if start.params == params]
-                    due = clock.at(write.acknowledged_at)
-                    self._account(write.job, due, starts, self.records[write.job, params], "writes_lost")
-                elif write.job == f"{app}/edited":
-                    self.broken["writes_lost"] += [] if params in stored else [write]
-                    confirmed = clock.reached(write.acknowledged_at)
-                    later = (start for start in self.starts[write.job] if start.due > confirmed)
-                    self.broken["after_stop"] += [(write, s) for s in later if int(s.params.split()[1]) < write.number]
-            for pause, resume in self._pauses(f"{app}/paused"):
-                if clock.steady(pause.asked_at, resume.acknowledged_at):
-                    first, last = clock.at(pause.acknowledged_at), clock.at(resume.asked_at) - 100
-                    self.broken["after_stop"] += [(pause, s) for s in self.starts[pause.job] if first < s.due < last]
+
+def _check_due_times(case):
+    for job in case.rig.jobs:
+        if period_ms(job) and not job.endswith("/backfilled"):
+            excused = _maybe_paused(case, job)
+            for due in due_times(job, case.rig.began, case.until):
+                if due not in excused:
+                    _account(case, job, due)
+
+
+def _account(case, job, due):
+    """Each shard of the fire started, or has a record that says why not."""
+    starts, records = case.starts_of_fire[job, due], case.records[job, due]
+    totals = {start.total for start in starts} or {run.shard_total for run in records} or {1}
+    if len(totals) > 1:
+        case.broken["unaccounted"].append((job, due, "its shards disagree on their number", starts))
+    for shard in set(range(max(totals))) - {start.shard for start in starts}:
+        run = next((run for run in records if run.shard_index == shard), None)
+        says_why = run and run.reason and run.state in ("missed", "skipped", "failed", "lost")
+        if not (says_why or (run and run.state in OPEN and is_with_xxl(run))):
+            case.broken["unaccounted"].append((job, due, shard, run))
+            continue
+        case.not_run.append((job, due, run))
+        if is_native(job) and definition(job).get("grace") == load.LONG_GRACE:
+            seemed_a_month_late = case.clock.is_far_ahead(to_ms(run.finished_at))
+            if not (case.lost_its_executor(run) or run.reason == "queue_full" or seemed_a_month_late):
+                case.broken["dropped"].append((job, due, shard, run))
+
+
+def _check_results(case, acknowledged):
+    """A native executor keeps a result until it is acknowledged, so one that lives has had all of them stored."""
+    for start in case.all_starts:
+        lives = is_native(start.job) and start.executor not in case.rig.killed_executors
+        run, end = case.runs.get(start.run), case.ends.get(start.run)
+        if (start.run in acknowledged or (lives and case.is_judged(start.due))) and not (
+            run and end and run.state == end.outcome
+        ):
+            case.broken["writes_lost"].append(("result", start, end, run))
+
+
+def _pauses(case, job):
+    writes = [write for write in case.rig.users.writes if write.job == job and write.kind in ("pause", "resume")]
+    return zip(writes[::2], writes[1::2], strict=False)
+
+
+def _maybe_paused(case, job):
+    """A pause also skips what was still waiting, which has a record; these are the due times that need none."""
+    clock, dues = case.clock, set()
+    for pause, resume in _pauses(case, job):
+        began, ended = pause.asked_at, resume.acknowledged_at
+        for first, last in clock.was_wrong(began, ended):  # it was paused or resumed a month from now
+            began, ended = min(began, first - IN_FLIGHT_MS), max(ended, last)
+        dues.update(due_times(job, min(map(clock.at, range(began, ended, 100))) - 100, clock.reached(ended)))
+    return dues
+
+
+def _check_edits(case):
+    for app in case.rig.apps if "edited" in case.rig.job_names else ():
+        stored = case.rig.ask(lambda client, app=app: {v.definition.params for v in client.versions(app, "edited")})
+        starts = [start for start in case.starts[f"{app}/edited"] if not case.clock.is_far_ahead(start.due)]
+        for write in case.rig.users.writes:
+            if write.job == f"{app}/edited":
+                case.broken["writes_lost"] += [] if write.params in stored else [write]
+                confirmed = case.clock.reached(write.acknowledged_at)
+                later = (start for start in starts if start.due > confirmed)
+                case.broken["after_stop"] += [(write, s) for s in later if int(s.params.split()[1]) < write.number]
+
+
+def _check_pauses(case):
+    clock = case.clock
+    for app in case.rig.apps:
+        for pause, resume in _pauses(case, f"{app}/paused"):
+            if clock.steady(pause.asked_at, resume.acknowledged_at):
+                first, last = clock.at(pause.acknowledged_at), clock.at(resume.asked_at) - 100
+                case.broken["after_stop"] += [(pause, s) for s in case.starts[pause.job] if first < s.due < last]

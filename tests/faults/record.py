@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ class Start(NamedTuple):
     shard: int
     total: int
     attempt: int
+    """Always 1 at an XXL executor, which is not told."""
     params: str
 
     @property
@@ -23,12 +25,14 @@ class Start(NamedTuple):
         return self.params.split()[0]
 
 
+class End(NamedTuple):
+    at: int
+    outcome: str
+    """The state that the run's record should have: succeeded, failed or killed."""
+
+
 def wall_ms():
     return time.time_ns() // 1_000_000
-
-
-def work_seconds(params):
-    return 0.9 if "/slow" in params else 3600 if "/endless" in params else 0
 
 
 def write(kind, *values):
@@ -40,18 +44,26 @@ class Record:
     def __init__(self, folder):
         self.folder = folder
         self.starts = []
+        self.ends = {}
         self.acknowledged_results = set()
         self._offsets = {}
+        self._lock = threading.Lock()
 
     def read(self):
-        for path in self.folder.glob("*.record"):
-            with open(path, "rb") as file:
-                file.seek(self._offsets.get(path, 0))
-                whole_lines = file.read().rpartition(b"\n")[0].splitlines(keepends=False)
-            self._offsets[path] = self._offsets.get(path, 0) + sum(len(line) + 1 for line in whole_lines)
-            for kind, at, *values in map(json.loads, whole_lines):
-                if kind == "start":
-                    self.starts.append(Start(path.stem, at, *values))
-                else:
-                    self.acknowledged_results.update(values)
+        with self._lock:
+            for path in self.folder.glob("*.record"):
+                self._read_on(path)
         return self
+
+    def _read_on(self, path):
+        with open(path, "rb") as file:
+            file.seek(self._offsets.get(path, 0))
+            whole_lines = file.read().rpartition(b"\n")[0].splitlines(keepends=False)
+        self._offsets[path] = self._offsets.get(path, 0) + sum(len(line) + 1 for line in whole_lines)
+        for kind, at, *values in map(json.loads, whole_lines):
+            if kind == "start":
+                self.starts.append(Start(path.stem, at, *values))
+            elif kind == "end":
+                self.ends[values[0]] = End(at, values[1])
+            else:
+                self.acknowledged_results.update(values)

@@ -3,10 +3,13 @@
 from collections import Counter
 from statistics import median
 
+from tests.faults.case import definition
 from tests.faults.executors import is_native
+from tests.faults.faults import BY_NAME, LONG
 from tests.faults.judge import PROMISES
 
 RESUME_TARGET_MS = 4000
+FROZEN_TARGET_MS = 5000
 DELAY_TARGET_MS = 1000
 
 
@@ -18,11 +21,22 @@ def _against(values, target):
     return f"{_spread(values, ' ms')}; {sum(value > target for value in values)} over the target of {target} ms"
 
 
-def _resume_ms(rig, kill):
-    """Until the last of the node's apps started a run that came due after the kill."""
-    since = rig.clock.at(kill.began) + 20
-    later = [start for start in rig.record.starts if start.due > since]
-    return max(min(s.at for s in later if s.job.startswith(f"{app}/")) for app in kill.apps) - kill.began
+def _resume_ms(rig, event, sent_ahead_ms=20):
+    """Until the last of the node's apps started a run that came due after the fault."""
+    since = rig.clock.at(event.began) + sent_ahead_ms
+    later = [start for start in rig.record.starts if start.due > since and start.at > event.began]
+    return max(min(s.at for s in later if s.job.startswith(f"{app}/")) for app in event.apps) - event.began
+
+
+def _outlasting(rig):
+    """For each kind of long fault, the runs that began before one and ended by themselves after it."""
+    ends = rig.record.ends
+    spans = [(s.at, ends[s.run].at) for s in rig.record.starts if s.run in ends and ends[s.run].outcome != "killed"]
+    counts = Counter()
+    for event in rig.events:
+        if BY_NAME[event.kind] in LONG:
+            counts[event.kind] += sum(first < event.began and event.ended < last for first, last in spans)
+    return counts
 
 
 def report(rig, verdict):
@@ -36,6 +50,7 @@ def report(rig, verdict):
         return [event for event in rig.events if event.kind == kind and event.undisturbed]
 
     kills, rolls = timed("kill_leader"), timed("rolling_restart")
+    frozen = [_resume_ms(rig, event, 500) for event in timed("connections_frozen_at_commit")]
     in_doubt = [
         sum(not is_native(job) and run.executor is not None for job, run in not_run(kill, 1000))
         for kill in kills
@@ -54,7 +69,14 @@ def report(rig, verdict):
     rows = [
         ("faults", len(rig.events)),
         *_indented(Counter(event.kind for event in rig.events)),
+        ("faults by the database's distance", ""),
+        *_indented(Counter(f"{event.distance_ms:2} ms" for event in rig.events)),
         ("runs started", len(starts)),
+        ("    steps that follow a parent", sum(bool(definition(start.job)["depends_on"]) for start in starts)),
+        ("    that failed on purpose", sum(end.outcome == "failed" for end in rig.record.ends.values())),
+        ("    that were stopped", sum(end.outcome == "killed" for end in rig.record.ends.values())),
+        ("runs that outlasted a long fault", ""),
+        *_indented(_outlasting(rig)),
         ("not started, with the reason on record", len(verdict.not_run)),
         *_indented(reasons),
         ("acknowledged writes", len(rig.users.writes) + len(rig.record.acknowledged_results)),
@@ -63,6 +85,8 @@ def report(rig, verdict):
             | Counter({"XXL result": len(rig.record.acknowledged_results)})
         ),
         *((title, len(verdict.broken.get(promise, ()))) for promise, title in PROMISES.items()),
+        ("most looks at a silent app that claimed to be well", f"{rig.watch.most_looks} of {rig.watch.looks}"),
+        ("frozen connections: firing resumed after", _against(frozen, FROZEN_TARGET_MS)),
         ("kill -9: firing resumed after", _against([_resume_ms(rig, kill) for kill in kills], RESUME_TARGET_MS)),
         ("kill -9: native runs not started", _named(left_out)),
         ("kill -9: XXL runs left in doubt", f"{_spread(in_doubt)}: {in_doubt}"),

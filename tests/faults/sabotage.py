@@ -39,7 +39,44 @@ def acknowledge_before_committing():
     XxlExecutors.deliver = write_behind(XxlExecutors.deliver)
 
 
-SABOTAGES = {"mark": send_without_raising_the_mark, "acknowledge": acknowledge_before_committing}
+def drop_triggers_of_a_busy_job():
+    from tickwheel.engine.app import overlap
+
+    overlap._counts_against_limit = lambda fire: True
+
+
+def give_up_an_executor_as_soon_as_its_link_breaks():
+    from tickwheel.engine.app import membership, native
+
+    def check(app, executor):
+        if not executor.profile.online:
+            membership.remove(app, executor, may_return=True)
+
+    native.check = check
+
+
+def stop_planning_without_a_word():
+    from tickwheel.engine.planning.scan import Scan
+
+    read_page, pages = Scan.read_page, []
+
+    async def read_only_the_first_pages(*arguments):
+        if len(pages) >= 2:
+            arguments = (*arguments[:2], set(), set())
+        if page := await read_page(*arguments):
+            pages.append(page)
+        return page
+
+    Scan.read_page = read_only_the_first_pages
+
+
+SABOTAGES = {
+    "mark": send_without_raising_the_mark,
+    "acknowledge": acknowledge_before_committing,
+    "drop": drop_triggers_of_a_busy_job,
+    "overlap": give_up_an_executor_as_soon_as_its_link_breaks,
+    "stall": stop_planning_without_a_word,
+}
 
 if __name__ == "__main__":
     from tickwheel.cli import main

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.conftest import skip_without
-from tests.faults import campaign, faults
+from tests.faults import campaign, faults, load
 from tests.faults.executors import is_native
 from tests.faults.judge import judge
 from tests.faults.report import evidence
@@ -14,11 +14,17 @@ from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.timeout(300)
 
+PAIR = ("native0", "xxl0")
+
 
 def small_cluster(kind, folder, **options):
     skip_without(SERVERS[kind].program(), SERVERS[kind].title)
     skip_without(faketime_library(), "libfaketime")
-    return Rig(kind, folder, nodes=2, pairs_of_apps=1, **options)
+    return Rig(kind, folder, nodes=2, **{"apps": PAIR} | options)
+
+
+def one_sabotaged_node(folder, sabotage, *jobs):
+    return Rig("sqlite", folder, nodes=1, apps=["native0"], jobs=("quick", *jobs), sabotage=sabotage)
 
 
 def suffer(rig, *chosen):
@@ -30,7 +36,10 @@ def suffer(rig, *chosen):
 @pytest.mark.parametrize(
     ("kind", "chosen"),
     [
-        ("postgresql", "kill_leader freeze_leader_in_transaction commit_answer_lost database_clock_back"),
+        (
+            "postgresql",
+            "kill_leader freeze_leader_in_transaction commit_answer_lost database_clock_back",
+        ),
         ("mysql", "database_cut_off_silently commit_answer_lost database_restarted database_clock_forward"),
     ],
     ids=["postgresql", "mysql"],
@@ -40,19 +49,20 @@ def test_a_cluster_keeps_its_promises_under_faults(kind, chosen, tmp_path):
         verdict = suffer(rig, *(faults.BY_NAME[name] for name in chosen.split()), faults.callbacks_duplicated)
     assert not verdict.broken, "\n".join(evidence(verdict))
     assert len(rig.events) >= 3
-    assert {write.kind for write in rig.users.writes} == {"trigger", "edit", "pause", "resume"}
+    assert {write.kind for write in rig.users.writes} == {"trigger", "edit", "pause", "resume", "one-off", "backfill"}
 
 
 def test_one_node_on_sqlite_killed_at_random_moments_runs_every_due_time_once(tmp_path):
-    with Rig("sqlite", tmp_path, nodes=1, pairs_of_apps=1, seed=2) as rig:
+    with Rig("sqlite", tmp_path, nodes=1, apps=PAIR, seed=2) as rig:
         verdict = suffer(rig, *[faults.kill_leader] * 5)
     assert not verdict.broken, "\n".join(evidence(verdict))
     # The judge has seen to every other way for a run with a long grace not to start on a native executor.
-    assert [(job, run) for job, _, run in verdict.not_run if is_native(job) and run.reason == "queue_full"] == []
+    short = [run for job, _, run in verdict.not_run if is_native(job) and run.job not in load.LONG]
+    assert [run for run in short if run.reason == "queue_full"] == []
 
 
 def test_the_suite_notices_a_node_that_sends_without_raising_the_mark(tmp_path):
-    with small_cluster("postgresql", tmp_path, sabotage="mark") as rig:
+    with small_cluster("postgresql", tmp_path, apps=["xxl0"], jobs=tuple(load.STEADY), sabotage="mark") as rig:
         assert not rig.stragglers(rig.steady_jobs)
         leader, _ = rig.leader("xxl0")
         rig.proxies[leader].silence()  # what it sends from now on, the database never hears of
@@ -65,7 +75,31 @@ def test_the_suite_notices_a_node_that_sends_without_raising_the_mark(tmp_path):
 
 
 def test_the_suite_notices_a_node_that_acknowledges_before_committing(tmp_path):
-    with Rig("sqlite", tmp_path, nodes=1, pairs_of_apps=1, sabotage="acknowledge") as rig:
+    with Rig("sqlite", tmp_path, nodes=1, apps=["xxl0"], jobs=("quick", "triggered"), sabotage="acknowledge") as rig:
         assert not rig.stragglers(rig.steady_jobs)
         verdict = suffer(rig, faults.kill_leader)
     assert "writes_lost" in verdict.broken
+
+
+def test_the_suite_notices_a_node_that_drops_the_triggers_of_a_busy_job(tmp_path):
+    with one_sabotaged_node(tmp_path, "drop", "busy") as rig:
+        wait_for(lambda: list(rig.nodes[0].client.runs("native0", "busy", state="skipped")))
+        verdict = suffer(rig)
+    assert set(verdict.broken) == {"not_done"}
+
+
+def test_the_suite_notices_a_node_that_starts_a_job_beside_its_run_on_an_executor_that_is_cut_off(tmp_path):
+    with one_sabotaged_node(tmp_path, "overlap", "long") as rig:
+        (first,) = wait_for(lambda: rig.long_runs("native0"))
+        with faults.link_cut(rig, next(each for each in rig.executors if each.name == first.executor)):
+            wait_for(lambda: len(rig.long_runs("native0")) == 2)
+        verdict = suffer(rig)
+    assert [earlier for earlier, _ in verdict.broken["overlapped"]] == [first]
+
+
+def test_the_suite_notices_a_node_that_stops_firing_and_says_that_it_is_well(tmp_path):
+    with one_sabotaged_node(tmp_path, "stall") as rig:
+        rig.watch.looks = 3
+        wait_for(lambda: rig.watch.stalls)
+        verdict = suffer(rig)
+    assert "stalled" in verdict.broken

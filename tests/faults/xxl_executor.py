@@ -1,4 +1,4 @@
-"""An XXL executor that writes down what it starts, and which of its results were acknowledged.
+"""An XXL executor that writes down what it starts and ends, and which of its results were acknowledged.
 
 Like the real ones it starts whatever it is sent, however often, and keeps results until a node takes them.
 """
@@ -13,20 +13,36 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from tests.faults import record
+from tests.faults.work import Work
 
 PORT = int(os.environ["PORT"])
 NODES = os.environ["TICKWHEEL_SERVER"].split(",")
 
 lock = threading.Lock()
-held = {}
-"""For each run, its job and when it ends."""
+going = {}
+"""For each run, its job and its work."""
+results = {}
+"""For each run that has ended, its code and when that was."""
 habits = {}
-"""How callbacks misbehave at the moment: `copies`, `delay` and `nodes`."""
+"""How it misbehaves at the moment: callbacks' `copies`, `delay` and `nodes`, or `cut` for no calls in or out."""
+
+
+def end(run, outcome):
+    del going[run]
+    record.write("end", run, outcome)
+    if outcome != "killed":
+        results[run] = (200 if outcome == "succeeded" else 500, time.monotonic())
+
+
+def end_what_is_done():
+    for run, (_, work) in list(going.items()):
+        if work.is_done():
+            end(run, work.outcome)
 
 
 def call(path, body):
     """Like a real executor, it goes through its list of nodes until one answers."""
-    nodes = habits.get("nodes", NODES)
+    nodes = [] if habits.get("cut") else habits.get("nodes", NODES)
     return any(call_node(node, path, body) for node in random.sample(nodes, len(nodes)))
 
 
@@ -51,13 +67,15 @@ def keep_calling_back():
     while True:
         time.sleep(0.4)
         with lock:
-            runs = [run for run, (_, ends) in held.items() if ends + habits.get("delay", 0) <= time.monotonic()]
-        results = [{"logId": run, "logDateTim": 0, "handleCode": 200} for run in runs]
-        if runs and sum(call("/api/callback", results) for _ in range(habits.get("copies", 1))):
-            record.write("acknowledged", *runs)
+            end_what_is_done()
+            old = time.monotonic() - habits.get("delay", 0)
+            codes = {run: code for run, (code, at) in results.items() if at <= old}
+        body = [{"logId": run, "logDateTim": 0, "handleCode": code} for run, code in codes.items()]
+        if codes and sum(call("/api/callback", body) for _ in range(habits.get("copies", 1))):
+            record.write("acknowledged", *codes)
             with lock:
-                for run in runs:
-                    held.pop(run, None)
+                for run in codes:
+                    results.pop(run, None)
 
 
 class Calls(BaseHTTPRequestHandler):
@@ -67,19 +85,24 @@ class Calls(BaseHTTPRequestHandler):
     def do_POST(self):
         global habits
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        code, now = 200, time.monotonic()
+        if habits.get("cut") and self.path != "/habits":
+            self.close_connection = True
+            return
+        code = 200
         with lock:
             if self.path == "/run":
                 run, params = body["logId"], body["executorParams"]
                 record.write(
                     "start", run, body["logDateTime"], body["broadcastIndex"], body["broadcastTotal"], 1, params
                 )
-                held[run] = (body["jobId"], now + record.work_seconds(params))
+                going[run] = (body["jobId"], Work(run, params))
+                end_what_is_done()
             elif self.path == "/idleBeat":
-                code = 500 if any(job == body["jobId"] and ends > now for job, ends in held.values()) else 200
+                end_what_is_done()
+                code = 500 if any(job == body["jobId"] for job, _ in going.values()) else 200
             elif self.path == "/kill":
-                for run in [run for run, (job, _) in held.items() if job == body["jobId"]]:
-                    del held[run]
+                for run in [run for run, (job, _) in going.items() if job == body["jobId"]]:
+                    end(run, "killed")
             elif self.path == "/habits":
                 habits = body
         answer = json.dumps({"code": code}).encode()

@@ -24,6 +24,9 @@ class Pair:
     The old primary stays up, read-only and ever more out of date, until `rejoin` or the next switchover.
     """
 
+    def __init__(self, env=None):
+        self._env = env
+
     def __enter__(self):
         with ExitStack() as exits:
             self.primary, self.standby = (exits.enter_context(server) for server in self._servers())
@@ -49,6 +52,10 @@ class Pair:
             self._follow()
             self._following = True
 
+    def stand_by(self):
+        """Keep the other server fit for a switchover, however often the primary crashes until then."""
+        self.rejoin()
+
     def demote(self):
         """The first half of a switchover. The address still leads to the primary, which is now read-only."""
         self.rejoin()
@@ -63,7 +70,12 @@ class Pair:
 
 class PostgresPair(Pair):
     def _servers(self):
-        return Postgres(), Postgres()
+        return Postgres(self._env), Postgres(self._env)
+
+    def stand_by(self):
+        """A primary that crashes may drop log that its standby still needs, so `rejoin` takes a new copy instead."""
+        self.standby.stop()
+        self._following = False
 
     def _follow(self):
         self.standby.stop()
@@ -89,7 +101,7 @@ class PostgresPair(Pair):
 
 class MariadbPair(Pair):
     def _servers(self):
-        servers = Mysql(), Mysql()
+        servers = Mysql(self._env), Mysql(self._env)
         for number, server in enumerate(servers, 1):
             server.options = [f"--server-id={number}", "--log-bin=bin", "--log-slave-updates", "--relay-log=relay"]
         return servers
