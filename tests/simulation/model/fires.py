@@ -49,7 +49,7 @@ def no_due_time_is_made_up(story):
         if not any("jitter" in spec or "fixed_delay" in spec for spec in specs):
             dues = {due for spec in specs for due in _due_times(spec)}
             for row in story.rows_of[job]:
-                if row.cause in DUE_TIMES and row.due_at not in dues:
+                if row.cause in DUE_TIMES and row.due_at >= START and row.due_at not in dues:
                     yield f"{describe(row)} is no due time of its job"
 
 

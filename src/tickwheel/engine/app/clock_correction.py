@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from tickwheel.engine.app import joins, journal, lifecycle, redefinition, rows
 from tickwheel.engine.app.state import AppState
-from tickwheel.engine.state import ENDED, SENDING, Job
+from tickwheel.engine.state import ENDED, Job
 from tickwheel.model.runs import OPEN, State
 from tickwheel.store.runs.inbox import ITEMS_A_NOTE, ClockCorrected
 from tickwheel.store.runs.ledger import RunRow
@@ -16,8 +16,9 @@ def begin(app: AppState, job_ids: list[int]) -> None:
     step_ms = app.clock_at - app.now
     app.mark, app.clock_at = min(app.mark, app.now), app.now
     for run in app.runs.values():
-        waits_for_due_time = run.fire.is_due_time and run.attempt == 1
-        if run.phase < SENDING and run.ready > app.now and not waits_for_due_time:
+        waits_for_due_time = run.fire.is_due_time and run.attempt == 1 and run.fire.due > app.now
+        # One that counts as sent may turn out never to have arrived.
+        if run.started_at is None and run.ready > app.now and not waits_for_due_time:
             run.ready = max(run.ready - step_ms, app.now)
             journal.touch(app, run)
     notes = [(app.id, ClockCorrected(ids)) for ids in chunks(job_ids, ITEMS_A_NOTE // 2)]

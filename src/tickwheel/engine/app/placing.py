@@ -25,7 +25,7 @@ def place(app: AppState, run: Run) -> None:
             endings.is_held(app, fire)
     elif run.ready <= app.now:
         route(app, run)
-    elif fire.is_due_time and run.attempt == 1 and run.ready > app.now + CORRECTION_MS:
+    elif fire.is_due_time and run.attempt == 1 and fire.due > app.now and run.ready > app.now + CORRECTION_MS:
         lifecycle.withdraw(app, run)  # planned by a clock that has been set back since
     else:
         lifecycle.wait(app, run, Reason.RETRY_DELAY if run.attempt > 1 else None)

@@ -17,7 +17,8 @@ def retry(app: AppState, failed: Run) -> bool:
     first_delay = spec.retry_delay // MILLISECOND
     delay = min(first_delay * spec.retry_backoff ** min(tries - 1, 64), max(first_delay, MAX_DELAY_MS))
     last_attempt = max(failed.attempt, failed.watch.last_attempt if failed.watch else 0)
-    run = Run(fire, (failed.finished_at or 0) + int(delay), failed.shard, failed.total, last_attempt + 1, WAITING)
+    failed_at = min(failed.finished_at or 0, app.now)  # its result may have been noted before the clock was set back
+    run = Run(fire, failed_at + int(delay), failed.shard, failed.total, last_attempt + 1, WAITING)
     run.uncounted = last_attempt - tries
     if fire.job.plan.broadcast:
         run.executor = failed.executor
