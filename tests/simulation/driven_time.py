@@ -3,7 +3,8 @@
 import asyncio
 import math
 
-MOST_TURNS_IN_AN_INSTANT = 20_000
+MOST_TURNS = 50_000
+"""Of the loop, in one history. An ordinary one takes about a thousand."""
 
 
 class Spinning(Exception):
@@ -32,10 +33,10 @@ class DrivenLoop(asyncio.BaseEventLoop):
         """What the loop calls in order to wait."""
         if timeout is None:
             raise Spinning("everything waits, and no timer is set")
-        self._turns = 0 if timeout else self._turns + 1
-        if self._turns > MOST_TURNS_IN_AN_INSTANT:
+        self._turns += 1
+        if self._turns > MOST_TURNS:
             self._turns = 0
-            raise Spinning(f"something keeps working and never waits, at {self.ms} ms")
+            raise Spinning(f"something keeps working and never ends, at {self.ms} ms")
         self.ms += math.ceil(timeout * 1000 - 0.001)
 
     def _process_events(self, events):

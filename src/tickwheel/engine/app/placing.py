@@ -56,7 +56,7 @@ def route(app: AppState, run: Run) -> None:
     if executor is None or not executor.usable or not executor.offers(plan.handler):
         if not candidates or (plan.broadcast and _waits_for_its_member(app, run, executor)):
             return _wait_for_executor(app, run)
-        if plan.probes:
+        if plan.probes and chosen is None:
             lifecycle.wait(app, run, Reason.NO_EXECUTOR if run.wait_reason is Reason.NO_EXECUTOR else None)
             run.executor = None
             return _ask(app, run, candidates)
