@@ -215,8 +215,13 @@ def database_clock_forward(rig, dice):
 
 
 def database_clock_back(rig, dice):
+    """Never behind this machine's: under libfaketime a signal handler sees that one, so timeouts would fire early."""
+    seconds = dice.randint(2, 4)
+    if rig.clock.steps[-1][1] < seconds * 1000:
+        rig.step_clock(seconds)
+        rig.await_firing()
     _pick_a_moment(rig, dice)
-    rig.step_clock(-dice.randint(2, 4))
+    rig.step_clock(-seconds)
     time.sleep(1)
 
 

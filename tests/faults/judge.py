@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from tests.faults import asked_for, load, overlap, work
 from tests.faults.case import Case, definition, due_times, is_with_xxl, period_ms, was_lost
 from tests.faults.executors import is_native
+from tests.faults.record import wall_ms
+from tickwheel.model.jobs import JobBody
 from tickwheel.model.runs import OPEN
 from tickwheel.model.values import to_ms
 
@@ -49,7 +51,8 @@ def judge(rig, *, await_xxl_doubts=True):
     until = rig.now()
     hanging = _await_endings(rig, until, await_xxl_doubts)
     acknowledged = set(rig.record.read().acknowledged_results)
-    time.sleep(1.5)  # an acknowledged result may lie in the inbox until the leader's next look
+    for app in rig.apps:  # an acknowledged result may lie in the inbox, and an edit is confirmed only after it
+        rig.ask(lambda client, app=app: client.put_job(app, "last", JobBody(handler="work", params=str(wall_ms()))))
     rig.watch.stop()
     runs = [run for app in rig.apps for run in rig.ask(lambda client, app=app: list(client.runs(app)))]
     case = Case(rig, runs, until)
