@@ -154,6 +154,7 @@ def withdraw(app: AppState, run: Run) -> None:
     else:
         _uncount(app, run)
     _move(run, WITHDRAWN)
+    run.wait_reason = None  # by which the lines that it was in can tell that it has moved on
     journal.touch(app, run)
     if was_open:
         close(app, run)
