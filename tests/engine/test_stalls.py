@@ -112,11 +112,12 @@ async def test_an_error_in_a_timer_costs_only_its_app_and_one_that_lasts_is_repo
         assert any("ZeroDivisionError" in text for text in await world.problems())
         await until(lambda: neighbour.dues() == [1, 2])
         assert neighbour.connected
-    monkeypatch.setattr("tickwheel.engine.host.HEALTHY_AFTER_MS", 0)
+    monkeypatch.setattr("tickwheel.engine.health.HEALTHY_AFTER_MS", 0)
     await until(lambda: is_ready(world))
     await world.reconnect(executor)
     await world.go(13, step=4)
     assert executor.dues() == list(range(1, 14))
+    await world.engine.lease.beat()
     assert await world.incidents() == []
 
 
@@ -129,7 +130,7 @@ async def test_a_row_that_cannot_be_read_is_left_as_it_is_and_holds_up_nothing(s
     sql(world.settings.db, f"UPDATE tw_runs SET inputs = 'not JSON' WHERE id = {broken}")
     await world.start()
     assert [order.run for order in (await world.native()).got] == [fine]
-    assert await world.incidents() == [("stalled", None)]
+    assert await world.incidents() == [("set_aside", None)]
     assert any(f"run {broken}" in text for text in await world.problems())
 
 
@@ -151,3 +152,22 @@ async def test_a_table_that_is_locked_for_a_while_gets_no_request_set_aside(post
         await until(lambda: is_ready(world))
         await world.reconnect(executor)
         await until(lambda: len(executor.got) == 2)
+
+
+async def test_an_app_that_cannot_be_read_for_long_is_reported(postgresql, expected_errors):
+    async with World(url := postgresql.new_database()) as world:
+        await world.crash()
+        administrator = await asyncpg.connect(url)
+        await administrator.execute("BEGIN; LOCK TABLE tw_deferred")
+        starting = asyncio.create_task(world.start())
+        waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation'"
+        await until(lambda: asyncio.to_thread(lambda: sql(url, waits)[0][0]), "recovery to wait for the table")
+        assert await is_ready(world)
+        world.set_clock(16)
+        assert not await is_ready(world)
+        await until(world.incidents)
+        assert await world.incidents() == [("stalled", None)]
+        await administrator.close()
+        await starting
+        await world.engine.lease.beat()
+        assert (await is_ready(world), await world.incidents()) == (True, [])

@@ -17,7 +17,7 @@ _TROUBLE = {
     IncidentCause.NO_EXECUTOR: "has no executor",
     IncidentCause.CALENDAR_UNKNOWN: "needs holidays that are not known",
     IncidentCause.STALLED: "is stalled",
-    IncidentCause.SET_ASIDE: "has changes that could not be applied",
+    IncidentCause.SET_ASIDE: "has changes or rows that were set aside",
     IncidentCause.RESTORED: "has work from a backup that waits for an operator",
     IncidentCause.CLOCK_STEP: "has seen its clock jump forward",
 }

@@ -54,7 +54,7 @@ class Engine:
             return "this node is stopping"
         if not self.lease.is_fresh():
             return "this node cannot write to the database; its log says why"
-        if stalled := sum(failures.is_stalled for failures in self.host.failures.values()):
+        if stalled := len(self.host.health.stalled()):
             return f"this node cannot fire {stalled} of its apps; `tickwheel doctor` says why"
         return None
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from tickwheel.engine.app.app import App
@@ -12,6 +11,7 @@ from tickwheel.engine.app.reads import StoredApp
 from tickwheel.engine.clock import Clock
 from tickwheel.engine.executors.base import Executor
 from tickwheel.engine.executors.xxl import XxlExecutor
+from tickwheel.engine.health import Health
 from tickwheel.engine.planning.wheel import Wheel
 from tickwheel.engine.state import Run
 from tickwheel.engine.stats import Stats
@@ -26,9 +26,6 @@ T = TypeVar("T")
 
 LINGER_MS = 20
 """How long a change that nothing is waiting to send on may wait for company."""
-FAILURES_TO_STALL = 3
-HEALTHY_AFTER_MS = 10_000
-LONGEST_REST_MS = 5000
 
 
 class ExecutorLink(Protocol):
@@ -51,20 +48,6 @@ class Links(Protocol):
         """Ask another node to look at the database now. It is only a hint: every node also looks by itself."""
 
 
-@dataclass(slots=True)
-class Failures:
-    """How often in a row an app has had to be forgotten."""
-
-    count: int = 0
-    why: str = ""
-    at: int = 0
-    """When it last failed, or has since begun to send, on the monotonic clock."""
-
-    @property
-    def is_stalled(self) -> bool:
-        return self.count >= FAILURES_TO_STALL
-
-
 class Host:
     def __init__(self, clock: Clock, links: Links) -> None:
         self.clock = clock
@@ -72,7 +55,7 @@ class Host:
         self.stats = Stats()
         self.tasks = Tasks()
         self.notices: asyncio.Queue[Notice] = asyncio.Queue()
-        self.failures: dict[int, Failures] = {}
+        self.health = Health(clock)
         self.changed = Signal()
         """Rung when this node starts or stops serving an app."""
         self.leadership_alarm = Alarm()
@@ -239,9 +222,6 @@ class Host:
         for app in list(self.apps.values()):
             if app.needs_checks:
                 self.tell(app, App.check)
-        for app_id, failures in list(self.failures.items()):
-            if self.serving(app_id) and self.clock.monotonic() > failures.at + HEALTHY_AFTER_MS:
-                del self.failures[app_id]
 
     # Coming and going
 
@@ -268,8 +248,7 @@ class Host:
             return False
         self.tell(app, App.start_sending)
         log.info("leading", extra={"app": app.name, "epoch": app.epoch})
-        if failures := self.failures.get(app.id):
-            failures.at = self.clock.monotonic()
+        self.health.served(app.id)
         self.notices.put_nowait(NativeExecutorLeft(app.id))  # one may have while the app had no leader
         self.changed.ring()
         return True
@@ -304,16 +283,5 @@ class Host:
     def fail(self, app: App, why: str) -> None:
         """Forget an app because of an error. One that keeps failing is reported as stalled."""
         if app in self._executor_links:
-            self.count_failure(app.id, why)
+            self.health.failed(app.id, why)
             self.forget(app)
-
-    def count_failure(self, app_id: int, why: str) -> None:
-        failures = self.failures.setdefault(app_id, Failures())
-        failures.count, failures.why, failures.at = failures.count + 1, why, self.clock.monotonic()
-
-    def is_resting(self, app_id: int) -> bool:
-        """An app that keeps failing is tried ever less often, so that it leaves the node to the others."""
-        failures = self.failures.get(app_id)
-        if failures is None or not failures.is_stalled:
-            return False
-        return self.clock.monotonic() < failures.at + min(25 << min(failures.count, 10), LONGEST_REST_MS)

@@ -26,7 +26,7 @@ TIMEOUT_SLACK_MS = 3000
 PUT_OFF_MS = 1000
 STARVED_MS = 120_000
 HEALTHY_AFTER_MS = 10_000
-"""An app that was stalled counts as well again once it has been served for so long."""
+"""After so long we take back what an earlier leader reported of a stall, since that node may be gone."""
 
 
 def check(app: AppState) -> None:
@@ -91,9 +91,10 @@ def _report(app: AppState) -> None:
     stalled = (0, IncidentCause.STALLED)
     if stalled in app.troubles and app.elapsed - app.sending_since < HEALTHY_AFTER_MS:
         found[stalled] = app.troubles[stalled]
-    elif app.unreadable_rows:
-        first = app.unreadable_rows[0]
-        found[stalled] = f"{len(app.unreadable_rows)} stored row(s) cannot be read, and are left as they are: {first}"
+    if rows := app.unreadable_rows:
+        found[0, IncidentCause.SET_ASIDE] = (
+            f"{len(rows)} stored row(s) cannot be read, and are left as they are: {rows[0]}"
+        )
     if found != app.troubles:
         differing = (key for key in (*found, *app.troubles) if found.get(key) != app.troubles.get(key))
         journal.changes(app).troubles |= dict.fromkeys(differing)

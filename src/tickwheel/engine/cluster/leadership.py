@@ -10,14 +10,11 @@ from tickwheel.engine.commit.reading import read_for_recovery
 from tickwheel.engine.host import Host
 from tickwheel.errors import Unavailable
 from tickwheel.loops.alarms import Signal
-from tickwheel.model.alerts import IncidentCause
 from tickwheel.model.clock import CORRECTION_MS
-from tickwheel.model.values import clean_message
 from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Leader, Node
 from tickwheel.store.definitions.apps import move_restores_back
-from tickwheel.store.runs import inbox, troubles
-from tickwheel.store.runs.troubles import Trouble
+from tickwheel.store.runs import inbox
 from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
@@ -85,15 +82,14 @@ class Leadership:
             self._others = await self._survivors([node for node in nodes if node.id != me])
             address_of = {node.id: node.address for node in self._others}
             host.addresses = {row.app_id: address_of[row.node_id] for row in leaders if row.node_id in address_of}
-            for app_id in [app_id for app_id in host.failures if app_id in host.addresses or app_id not in epochs]:
-                del host.failures[app_id]
+            host.health.review(lambda app_id: app_id in epochs and app_id not in host.addresses)
             self._looks_ended = self._looks_begun
             self._looked.ring()
             if self.lease.leaving:
                 await self._decline([row for row in leaders if row.node_id == me and row.app_id not in led])
                 return
             free = [row for row in leaders if row.node_id not in address_of and row.app_id not in host.apps]
-            if free := [row for row in free if not host.is_resting(row.app_id)]:
+            if free := [row for row in free if not host.health.is_resting(row.app_id)]:
                 await self._claim(free, self._heirs(free, leaders), settings[cluster.ZONE])
             else:
                 await self._share(leaders)
@@ -165,7 +161,6 @@ class Leadership:
                 if (row.node_id, row.epoch) == seen[row.app_id]
             ]
             await cluster.save_leaders(tx, rows)
-            await troubles.save(tx, [self._as_stalled(row.app_id) for row in rows if self._is_stalled(row.app_id)])
             if corrected := [row.app_id for row in rows if now < (row.clock_at or 0) - CORRECTION_MS]:
                 await move_restores_back(tx, corrected, now)
         for row in rows:
@@ -175,9 +170,12 @@ class Leadership:
         if len(rows) < len(free):
             self.alarm.ring()  # another node was quicker, and may have left some to this one
         claims = [row for row in rows if row.node_id == me]
-        # One that keeps failing is read by itself, so that it cannot keep the others from being read.
-        stalled = [[row] for row in claims if self._is_stalled(row.app_id)]
-        for group in filter(None, [[row for row in claims if not self._is_stalled(row.app_id)], *stalled]):
+        for claim in claims:
+            host.health.claimed(claim.app_id)
+        # One that is stalled is read by itself, so that it cannot keep the others from being read.
+        stalled = host.health.stalled()
+        alone = [[row] for row in claims if row.app_id in stalled]
+        for group in filter(None, [[row for row in claims if row.app_id not in stalled], *alone]):
             await self._recover(group, zone)
 
     async def _recover(self, claims: list[Leader], zone: str) -> None:
@@ -188,18 +186,11 @@ class Leadership:
         except Unavailable as error:
             log.warning("recovery_pass_failed: %s", error)
             for claim in claims:
-                self.host.count_failure(claim.app_id, str(error))
+                self.host.health.failed(claim.app_id, str(error))
             return
         if self.lease.node_id == me == claims[0].node_id:
             for stored in apps:
                 self.host.adopt(stored, zone)
-
-    def _is_stalled(self, app_id: int) -> bool:
-        return app_id in self.host.failures and self.host.failures[app_id].is_stalled
-
-    def _as_stalled(self, app_id: int) -> Trouble:
-        message = f"its leader, {self.lease.address}, fails again and again: {self.host.failures[app_id].why[:500]}"
-        return Trouble(app_id, 0, IncidentCause.STALLED, clean_message(message))
 
     async def _decline(self, gifts: list[Leader]) -> None:
         """Free the apps that were handed to this node as it began to leave, or they would wait until it has gone."""

@@ -11,10 +11,14 @@ from importlib.metadata import version
 
 from tickwheel.engine.host import Host
 from tickwheel.errors import Unavailable
+from tickwheel.model.alerts import IncidentCause
 from tickwheel.model.clock import ClockStep
+from tickwheel.model.values import clean_message
 from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Node
-from tickwheel.store.sql.database import Database
+from tickwheel.store.runs import troubles
+from tickwheel.store.runs.troubles import Trouble
+from tickwheel.store.sql.database import Database, Tx
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +46,7 @@ class Lease:
         self._missed_beats = 0
         self._has_given_up = False
         self._stored_step: ClockStep | None = None
+        self._reported: dict[int, str] = {}
         self._guards: set[asyncio.Timeout] = set()
         self._expiry: asyncio.TimerHandle | None = None
 
@@ -116,7 +121,8 @@ class Lease:
                 await cluster.add_node(tx, node)
             if (step := clock.step) and step != self._stored_step:
                 await cluster.save_clock_step(tx, step)  # for the alerts, and for nodes that did not see it
-        self._stored_step = step
+            stalled = await self._report_stalled(tx)
+        self._stored_step, self._reported = step, stalled
         if self.trouble is not None or began > self._valid_until - LEASE_MS // 2:
             self.unbroken_since = clock.monotonic()
         if self.trouble not in (None, "starting"):
@@ -131,6 +137,19 @@ class Lease:
         if not self.db.dialect.embedded:
             left_ms = self._valid_until - clock.monotonic()
             self._expiry = asyncio.get_running_loop().call_later(left_ms / 1000, self._lapse)
+
+    async def _report_stalled(self, tx: Tx) -> dict[int, str]:
+        """With the heartbeat, because the engine's own connections may be what is stuck."""
+        stalled = self.host.health.stalled()
+        begun = [
+            Trouble(app_id, 0, IncidentCause.STALLED, clean_message(f"{self.address} cannot fire it: {why[:500]}"))
+            for app_id, why in stalled.items()
+            if self._reported.get(app_id) != why
+        ]
+        await troubles.save(
+            tx, begun, [(app_id, 0, IncidentCause.STALLED) for app_id in self._reported.keys() - stalled]
+        )
+        return stalled
 
     def hear_of(self, step: ClockStep | None) -> None:
         """The step of the clock that is on record, if there is one."""

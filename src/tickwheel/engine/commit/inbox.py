@@ -120,8 +120,8 @@ class Inbox:
                 self._set_aside(note_id, note.why)
             elif app_id not in full and host.leads(app):
                 host.tell(app, App.apply_note, note_id, note, mail)
-                if failures := not host.leads(app) and host.failures.get(app_id):
-                    self._strike(note_id, STRIKES_FOR_AN_ERROR, failures.why)
+                if why := not host.leads(app) and host.health.why_failed(app_id):
+                    self._strike(note_id, STRIKES_FOR_AN_ERROR, why)
                 elif app.new_runs() - runs_before[app_id] >= NEW_RUNS_PER_PASS:
                     full.add(app_id)
         host.expect_notes(unfinished | full)
