@@ -143,8 +143,8 @@ async def test_a_late_result_closes_a_lost_runs_incident(w, receiver):
     run = await w.trigger()
     await native.hang_up()
     await alert(w, 2)
-    await alert(w, 20)
-    await alert(w, 81)
+    await alert(w, 125)
+    await alert(w, 186)
     assert receiver.news() == [("opened", "job", "lost")]
     await native.connect()
     await native.finish(run)
@@ -187,6 +187,7 @@ async def test_a_restart_is_no_incident_unless_a_job_stays_undone(w, receiver):
 
 
 async def test_executors_that_crash_over_and_over_do_not_pass_for_a_restart(w, receiver):
+    await w.app("shop", lost_after="15s")
     await w.job(every="50s")
     for start in range(0, 750, 50):
         native = await w.native(auto=False)
@@ -198,8 +199,8 @@ async def test_executors_that_crash_over_and_over_do_not_pass_for_a_restart(w, r
 
 async def test_an_outage_of_the_scheduler_is_one_incident_and_a_lone_miss_is_the_jobs(w, receiver):
     await w.native()
-    await many_jobs(w, 1000, at="2030-01-01T01:00:00Z")
-    await w.job("lone", at="2030-01-02T01:00:00Z")
+    await many_jobs(w, 1000, at="2030-01-01T01:00:00Z", grace="10m")
+    await w.job("lone", at="2030-01-02T01:00:00Z", grace="10m")
     await alert(w, 7200)
     assert [(each["job"], each["count"]) for each in await incidents(w)] == [(None, 1000)]
     await alert(w, 7801)

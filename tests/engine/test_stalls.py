@@ -154,7 +154,8 @@ async def test_a_table_that_is_locked_for_a_while_gets_no_request_set_aside(post
         await until(lambda: len(executor.got) == 2)
 
 
-async def test_an_app_that_cannot_be_read_for_long_is_reported(postgresql, expected_errors):
+async def test_an_app_that_cannot_be_read_for_long_is_reported(postgresql, expected_errors, monkeypatch):
+    monkeypatch.setattr("tickwheel.engine.health.UNSERVED_TO_STALL_MS", 500)
     async with World(url := postgresql.new_database()) as world:
         await world.crash()
         administrator = await asyncpg.connect(url)
@@ -163,9 +164,9 @@ async def test_an_app_that_cannot_be_read_for_long_is_reported(postgresql, expec
         waits = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'relation'"
         await until(lambda: asyncio.to_thread(lambda: sql(url, waits)[0][0]), "recovery to wait for the table")
         assert await is_ready(world)
-        world.set_clock(16)
+        world.set_clock(2)
         assert not await is_ready(world)
-        await until(world.incidents)
+        await world.engine.lease.beat()
         assert await world.incidents() == [("stalled", None)]
         await administrator.close()
         await starting

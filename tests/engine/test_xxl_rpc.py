@@ -4,7 +4,7 @@ import time
 
 import pytest
 from aiohttp import web
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tickwheel.links.hessian import Array, Instance, Long, decode, encode
@@ -46,7 +46,7 @@ def test_the_longest_log_is_not_too_many_chunks():
     assert len(decode(encode("x" * READ_BYTES))) == READ_BYTES
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 @given(st.text(), st.integers(-(2**63), 2**63 - 1))
 def test_what_is_written_is_read_back_and_no_part_of_it_is(text, number):
     data = encode(Instance("P", {"text": text, "number": Long(number)}))

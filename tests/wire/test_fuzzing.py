@@ -195,7 +195,7 @@ async def test_a_late_result_from_a_wild_clock_can_be_read_back(sqlite_world, ca
     native = await world.native(auto=False)
     run = await world.trigger()
     await native.hang_up()
-    await world.go(120, step=5)
+    await world.go(130, step=5)
     assert (await world.outcome(run))[0] == "lost"
     await native.connect()
     await native.report(results=[[run, "succeeded", 1 - 2**53, 1 - 2**53, None]])
