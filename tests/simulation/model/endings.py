@@ -96,8 +96,7 @@ def _is_rightly_dropped(story, row):
         case "lost", _:
             return row.id in story.lost_at
         case ("killed", "kill"):
-            went_with_another = row.executor and story.kind(row.executor) == "xxl"  # which kills a job's runs together
-            return _may_be_told_to_stop(story, job) if went_with_another else bool(story.requests("kill", job))
+            return bool(story.requests("kill", job))
         case ("skipped", "overlap"):
             has_company = any(fire_of(other) != fire_of(row) for other in story.rows_of[job]) or row.shard_total > 1
             return story.ever(job, "overlap", "skip") and has_company

@@ -73,7 +73,7 @@ def stop(app: AppState, run: Run, reason: Reason) -> None:
         return
     for each in app.executors.by_name[str(run.executor)].stopped_with(run):
         if each is run or each.stop_reason is None:
-            each.stop_reason = reason if each is run or reason is Reason.REPLACED else Reason.KILL
+            each.stop_reason = reason  # so those that die with one that timed out are retried like it
             watch = each.watched()
             watch.stop_by, watch.stop_stored, watch.stop_confirmed = app.elapsed + STOP_MS, False, False
             journal.touch(app, each)
