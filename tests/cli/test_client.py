@@ -111,6 +111,13 @@ def test_another_program_on_the_port_is_named(node):
         Client(node(200, b"<html>").url, "t").run(1)
 
 
+async def test_a_reason_from_a_later_release_is_read_as_it_stands(node, sqlite_world):
+    await sqlite_world.job()
+    run = await sqlite_world.call("GET", f"runs/{await sqlite_world.trigger()}")
+    answer = json.dumps(run | {"reason": "of_tomorrow"}).encode()
+    assert Client(node(200, answer).url, "t").run(1).reason == "of_tomorrow"
+
+
 def test_a_redirect_is_not_followed(node):
     elsewhere = node(200)
     with pytest.raises(errors.TickwheelError, match="answered 307"):

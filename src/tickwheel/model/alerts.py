@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
+from tickwheel.model.codes import Code
 from tickwheel.model.fields import STRICT, Duration, Name, Prose, Stripped, Token
 from tickwheel.model.values import excerpt, format_duration
 
@@ -125,7 +126,7 @@ class Tested:
     error: str | None
 
 
-class IncidentCause(StrEnum):
+class IncidentCause(Code):
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     LOST = "lost"

@@ -7,6 +7,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Protocol, TypeVar
 
+from tickwheel.model.codes import Code
+
 
 class State(StrEnum):
     SCHEDULED = "scheduled"
@@ -27,7 +29,7 @@ OPEN = frozenset({State.SCHEDULED, State.WAITING, State.RUNNING})
 RETRIED = frozenset({State.FAILED, State.TIMED_OUT, State.LOST})
 
 
-class Reason(StrEnum):
+class Reason(Code):
     """Why a run is in its state."""
 
     OVERLAP = "overlap"

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
 from typing import Any
 
+from tickwheel.model.codes import Code
 
-class Why(StrEnum):
+
+class Why(Code):
     RAN = "ran"
     RUNNING = "running"
     LOST = "lost"

@@ -56,7 +56,7 @@ def take(app: AppState, executor: Executor, limit: int) -> list[Run]:
     taken: list[Run] = []
     if not (executor.usable and app.sending):
         return taken
-    now, name, has_rules = app.now, executor.name, executor.judges_overlap
+    now, name, may_hold_back = app.now, executor.name, executor.may_hold_back
     for handler, lane in list(executor.lanes.items()):
         pools, before = executor.pools_of(handler), len(taken)
         enough = min(limit, before + executor.room(handler)) if pools else limit
@@ -67,7 +67,7 @@ def take(app: AppState, executor: Executor, limit: int) -> list[Run]:
             if run.phase is not IN_LANE or run.executor != name or plan.handler != handler:
                 continue  # it was taken back while it waited
             is_plain = run.ready <= now <= run.ready + fire.grace and fire.asked_at is None and plan.calendar is None
-            if not (is_plain or _may_go(app, run)) or (has_rules and _is_kept_here(app, executor, run)):
+            if not (is_plain or _may_go(app, run)) or (may_hold_back and _is_kept_here(app, executor, run)):
                 continue
             lifecycle.send(app, run, executor, pools)
             taken.append(run)

@@ -25,7 +25,7 @@ TIMEOUT_SLACK_MS = 3000
 """The executor enforces a timeout. This long after it, we step in."""
 PUT_OFF_MS = 1000
 STARVED_MS = 120_000
-HEALTHY_AFTER_MS = 10_000
+INHERITED_STALL_MS = 10_000
 """After so long we take back what an earlier leader reported of a stall, since that node may be gone."""
 
 
@@ -89,7 +89,7 @@ def _report(app: AppState) -> None:
             f" `tickwheel apps release {app.name}` runs it, and `tickwheel apps drop {app.name}` skips it"
         )
     stalled = (0, IncidentCause.STALLED)
-    if stalled in app.troubles and app.elapsed - app.sending_since < HEALTHY_AFTER_MS:
+    if stalled in app.troubles and app.elapsed - app.sending_since < INHERITED_STALL_MS:
         found[stalled] = app.troubles[stalled]
     if rows := app.unreadable_rows:
         found[0, IncidentCause.SET_ASIDE] = (

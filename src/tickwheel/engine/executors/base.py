@@ -23,6 +23,8 @@ class Executor(ABC):
     phase_when_taken: ClassVar[Phase]
     judges_overlap: ClassVar[bool]
     """Whether it applies `overlap_scope: executor` by itself."""
+    may_hold_back: ClassVar[bool]
+    """Whether `holds_back` or `cannot_queue` is ever true, and so has to be asked for each run."""
 
     def __init__(self, name: str, profile: Profile) -> None:
         self.name = name

@@ -11,6 +11,7 @@ from tickwheel.store.runs.ledger import Profile
 class NativeExecutor(Executor):
     phase_when_taken = SENT
     judges_overlap = False
+    may_hold_back = False
 
     def __init__(self, name: str, profile: Profile) -> None:
         super().__init__(name, profile)

@@ -31,6 +31,7 @@ def policy_applied_by_executor(job: Job) -> Overlap:
 class XxlExecutor(Executor):
     phase_when_taken = SENDING
     judges_overlap = True
+    may_hold_back = True
 
     def __init__(self, name: str, profile: Profile) -> None:
         super().__init__(name, profile)

@@ -20,7 +20,7 @@ VERSIONS_SEARCHED = 50
 
 
 @dataclass(frozen=True, slots=True)
-class Health:
+class Vitals:
     has_jobs: bool
     executors: int
     unserved: list[str]
@@ -52,7 +52,7 @@ class Overview:
             apps = await read_apps(tx, caller.app_ids)
         return dict(sorted((app.name, app.id) for app in apps if caller.may(right, app.id)))
 
-    async def health(self, caller: Caller) -> Health:
+    async def health(self, caller: Caller) -> Vitals:
         async with self.db.read() as tx:
             apps = sorted(await read_apps(tx, caller.app_ids), key=lambda app: app.name)
             online = [row for row in await ledger.executors(tx, caller.app_ids) if row.profile.online]
@@ -60,7 +60,7 @@ class Overview:
         served = {row.app_id for row in online if not (row.profile.drained or row.profile.draining)}
         held = {app.id for app in apps if self.context.now() >= app.held_from}
         unserved = busy - served - held
-        return Health(
+        return Vitals(
             has_jobs,
             len(online),
             unserved=[app.name for app in apps if app.id in unserved],

@@ -40,7 +40,7 @@ async def show_run(v: User, run_id: int) -> Response:
     run, fire = await v.services.runs.get(v.caller, run_id), await v.services.runs.fire(v.caller, run_id)
     routing = await v.overview.routing(v.caller, run_id)
     steps = await v.services.fires.workflow_of_run(v.caller, run_id) if routing.in_workflow else []
-    runs = [*fire, *(each for step in steps for each in step.runs)]
+    runs = [run, *fire, *(each for step in steps for each in step.runs)]
     return await v.page(
         "run.html",
         run=run,
