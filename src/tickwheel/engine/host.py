@@ -77,7 +77,7 @@ class Host:
         self.waiting_since: int | None = None
         """When the recorder's present transaction began, on the monotonic clock."""
         self.ids_are_stale = False
-        """An import may have moved the counter past the ids of another scheduler, which ours must not meet."""
+        """Whether to discard the reserved run ids: an import has moved the counter on, to keep clear of XXL-JOB's."""
 
         self._links = links
         self._executor_links: dict[App, dict[Executor, ExecutorLink]] = {}

@@ -12,7 +12,10 @@ from tickwheel.store.runs.ledger import NO_INPUTS, Inputs
 
 
 class Phase(IntEnum):
-    """Where a run is on its way, in more detail than its stored state. `app/lifecycle.py` says what may follow what."""
+    """Where a run is on its way, in more detail than its stored state. `app/lifecycle.py` says what may follow what.
+
+    The order matters: a run is open below `ENDED`, and may have left the node from `SENDING` on.
+    """
 
     PLANNED = 0
     """Made, and not due yet."""
@@ -126,7 +129,7 @@ class Fire:
 
     @property
     def stems_from_schedule(self) -> bool:
-        """Whether it is a due time of a recurring schedule, or follows one. Later ones can take the place of such."""
+        """Whether it is a due time of a recurring schedule, or follows one. Only those may be dropped as stale."""
         return self.origin is None and self.asked_at is None
 
 

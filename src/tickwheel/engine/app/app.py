@@ -60,7 +60,7 @@ RUNS_PER_STEP = 100
 STRETCH_MS = 4000
 """When pages are full, a job that fires often is planned so much at a time. A visit costs more than a run does."""
 JOBS_IN_STEP = 512
-"""Neighbours in the indexes, which are visited together. Such groups take turns, so that each second has its share."""
+"""So many jobs with consecutive ids are planned together. The groups take turns, to spread the work."""
 
 
 @dataclass(frozen=True, slots=True)

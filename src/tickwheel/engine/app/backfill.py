@@ -20,13 +20,13 @@ def take_next(app: AppState, job: Job) -> Fire | None:
     """The job's next fire, made ready, if its time has come. If not, the job's one timer is set for then."""
     fire = next(iter(job.backfills))
     key, behind_ms = app.backfill_delays.get(job.id, (None, 0))
-    on_paper = fire.runs[0].ready
-    if (turn := on_paper + (behind_ms if key == fire.key else 0)) > app.now:
+    planned_start = fire.runs[0].ready
+    if (turn := planned_start + (behind_ms if key == fire.key else 0)) > app.now:
         if app.backfill_timers.get(job.id) != turn:
             app.backfill_timers[job.id] = turn
             app.wheel.add(turn, job)
         return None
-    app.backfill_delays[job.id] = fire.key, app.now - on_paper  # so that the pace holds after a late turn too
+    app.backfill_delays[job.id] = fire.key, app.now - planned_start  # the pace holds after a late turn too
     if len(job.backfills) == 1:
         del app.backfill_delays[job.id]
     for run in fire.runs:

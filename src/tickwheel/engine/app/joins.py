@@ -1,6 +1,6 @@
 """Whether a job starts now that one of its parents has ended. It is decided from rows, by the child's own leader.
 
-The fires of one workflow share their root's due time and key, so a join can never pair yesterday's with today's.
+The fires of one workflow share their root's due time, so a join can never pair yesterday's with today's.
 """
 
 from typing import NamedTuple
@@ -145,7 +145,7 @@ def _call_off(app: AppState, job: Job, own: list[RunRow]) -> list[RunRow]:
 
 
 def _parents_fire(job: Job, parent: str, note: ParentEnded, mail: Mail) -> list[RunRow]:
-    """Of a parent that fired at that time both by its own schedule and after its parents, the latter."""
+    """The parent's runs. If it fired both on its schedule and after its own parents, the fire that followed them."""
     parent_id = mail.parents.get(job.id, {}).get(parent, 0)
     fires = (mail.fire(parent_id, note.due_at, key) for key in reversed(workflow_keys(note.fire_key)))
     return next(filter(None, fires), [])

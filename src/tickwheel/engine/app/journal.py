@@ -153,7 +153,7 @@ def _totals(app: AppState, taken: Changes) -> list[tuple[Any, ...]]:
             total[1] += 1
             total[2] += lateness
             total[3] += lateness > LATE_MS
-    for ended_at, state, count in taken.uncounted:
+    for ended_at, state, count in taken.outcomes_undone:
         sums[ended_at // HOUR_MS, state][0] -= count
     return [(hour * HOUR_MS, app.id, state, *total) for (hour, state), total in sums.items()]
 

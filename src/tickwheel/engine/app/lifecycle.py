@@ -218,4 +218,4 @@ def _uncount(app: AppState, run: Run) -> None:
         changes.ended.remove(run)
         changes.failed = [other for other in changes.failed if other is not run]
     elif run.outcome is not None:
-        changes.uncounted.append((run.finished_at or 0, run.outcome, run.fire.count))
+        changes.outcomes_undone.append((run.finished_at or 0, run.outcome, run.fire.count))

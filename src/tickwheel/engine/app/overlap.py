@@ -12,7 +12,7 @@ from tickwheel.model.runs import Reason, State
 
 
 def is_busy(job: Job) -> bool:
-    """Whether a queued fire must go on waiting. Where overlap is allowed, it waits only for its own kind."""
+    """Whether a queued fire must go on waiting. Where overlap is allowed, it waits only for `in_order` fires."""
     any_counts = not job.plan.allows_overlap
     # From the last, since shards mostly end in order and this is asked as each does.
     return any(run.occupies for fire in job.active if any_counts or fire.in_order for run in reversed(fire.runs))

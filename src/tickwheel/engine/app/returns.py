@@ -111,7 +111,7 @@ def _fire_of(job: Job, row: RunRow) -> Fire:
 
 
 def _later_attempts(app: AppState, fire: Fire, row: RunRow, mail: Mail) -> list[Run]:
-    """At the row's shard, as they are now."""
+    """The later attempts at the row's shard, from memory where they are there, and otherwise from their rows."""
     stored = (each for each in mail.fire(row.job_id, row.due_at, row.fire_key) if each.shard_index == row.shard_index)
     attempts = {}
     for each in stored:
@@ -129,7 +129,7 @@ def _has_begun(run: Run) -> bool:
 
 
 def _call_off(app: AppState, later: list[Run]) -> None:
-    """Those that never started no longer decide how the shard has ended."""
+    """Skip the unsent retries. If none began, the ended ones are skipped too, and so do not decide the outcome."""
     none_began = not any(map(_has_begun, later))
     for run in later:
         if run.phase < SENDING:

@@ -59,7 +59,7 @@ class Changes:
     applied_notes: list[int] = field(default_factory=list)
     posted_notes: list[tuple[int, Note]] = field(default_factory=list)
     ended: list[Run] = field(default_factory=list)
-    uncounted: list[tuple[int, State, int]] = field(default_factory=list)
+    outcomes_undone: list[tuple[int, State, int]] = field(default_factory=list)
     """Endings to take out of the totals again: when, as what, and for how many due times."""
     failed: list[Run] = field(default_factory=list)
     """Runs that ended badly with no retry to follow, for the alerts."""

@@ -81,7 +81,7 @@ class Lease:
             await self.try_beat()
 
     async def try_beat(self) -> None:
-        """A heartbeat on a connection of its own would keep the lease for an engine whose connections are frozen."""
+        """No beat is sent while the engine's transaction is stuck, so the lease lapses and another node takes over."""
         waiting_since = None if self.db.dialect.embedded else self.host.waiting_since
         is_stuck = waiting_since is not None and self.clock.monotonic() - waiting_since > STUCK_MS
         try:
