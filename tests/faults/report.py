@@ -50,7 +50,10 @@ def report(rig, verdict):
         return [event for event in rig.events if event.kind == kind and event.undisturbed]
 
     kills, rolls = timed("kill_leader"), timed("rolling_restart")
-    frozen = [_resume_ms(rig, event, 500) for event in timed("connections_frozen_at_commit")]
+    frozen = {
+        event.began: _resume_ms(rig, event, 500) for event in rig.events if event.kind == "connections_frozen_at_commit"
+    }
+    frozen_alone = [frozen.pop(event.began) for event in timed("connections_frozen_at_commit")]
     in_doubt = [
         sum(not is_native(job) and run.executor is not None for job, run in not_run(kill, 1000))
         for kill in kills
@@ -86,7 +89,8 @@ def report(rig, verdict):
         ),
         *((title, len(verdict.broken.get(promise, ()))) for promise, title in PROMISES.items()),
         ("most looks at a silent app that claimed to be well", f"{rig.watch.most_looks} of {rig.watch.looks}"),
-        ("frozen connections: firing resumed after", _against(frozen, FROZEN_TARGET_MS)),
+        ("frozen connections: firing resumed after", _against(frozen_alone, FROZEN_TARGET_MS)),
+        ("    beside other faults, or with runs already late", _spread(list(frozen.values()), " ms")),
         ("kill -9: firing resumed after", _against([_resume_ms(rig, kill) for kill in kills], RESUME_TARGET_MS)),
         ("kill -9: native runs not started", _named(left_out)),
         ("kill -9: XXL runs left in doubt", f"{_spread(in_doubt)}: {in_doubt}"),
