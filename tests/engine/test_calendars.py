@@ -87,6 +87,17 @@ async def test_a_fixed_delay_counts_from_every_kind_of_ending_and_outlives_a_cra
     assert executor.dues() == [0.5, 30, 110]
 
 
+async def test_a_fixed_delay_that_has_finished_stays_so_when_its_job_gains_or_loses_a_child(world):
+    executor = await world.native()
+    await world.job(fixed_delay="1h", end_at="2030-01-01T00:30:00Z")
+    await world.go(2)
+    await world.job("child", depends_on=["job"])
+    await world.go(4)
+    await world.call("DELETE", "apps/shop/jobs/child")
+    await world.go(6)
+    assert executor.dues() == [0.5]
+
+
 async def test_a_single_time_and_a_bounded_stretch(world):
     executor = await world.native()
     await world.job("once", at="2030-01-01T08:00:02.5+08:00")

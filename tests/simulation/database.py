@@ -13,7 +13,8 @@ from tests.simulation.driven_time import sleep_ms
 from tickwheel.errors import Unavailable
 from tickwheel.store import schema
 from tickwheel.store.sql.database import Database, Tx
-from tickwheel.store.sql.dialects import Dialect, Sqlite
+from tickwheel.store.sql.dialects.base import Dialect
+from tickwheel.store.sql.dialects.sqlite import Sqlite
 
 # A run that was lost may not stay so, and the model must know of every time that one was.
 NOTE_LOSSES = """

@@ -9,8 +9,8 @@ from tickwheel.store import schema, tables
 from tickwheel.store.definitions import census
 from tickwheel.store.runs import ledger
 from tickwheel.store.runs.ledger import RunRow, Writes
-from tickwheel.store.sql import dialects
 from tickwheel.store.sql.database import Database, Rejected
+from tickwheel.store.sql.dialects import base as dialects
 
 
 @pytest.fixture

@@ -73,6 +73,17 @@ async def test_a_starter_registers_its_group_and_jobs(world):
     assert (row["triggerLastTime"], row["triggerNextTime"]) == (START + 10_000, START + 20_000)
 
 
+async def test_a_trigger_of_a_job_without_a_schedule_waits_for_an_executor(sqlite_world):
+    world, script = sqlite_world, await log_in(sqlite_world)
+    ids = [await script.add(scheduleType="NONE"), await script.add()]
+    await script("/jobinfo/update", **JOB | {"id": ids[1], "scheduleType": "NONE"})
+    for job_id in ids:
+        await script("/jobinfo/trigger", id=job_id)
+    await world.go(60, step=20)
+    executor = await world.native()
+    assert len(executor.got) == 2
+
+
 async def test_the_new_dialect(sqlite_world):
     script = await log_in(sqlite_world, path="/auth/doLogin", prefix="")
     assert script.cookie.startswith("xxl_job_login_token=")

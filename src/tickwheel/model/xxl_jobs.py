@@ -175,6 +175,10 @@ def updated(spec: JobSpec, job: XxlJob) -> JobBody:
     changes = {name: value for name, value in after.items() if value != before[name]}
     if changes.keys() & _NO_SCHEDULE.keys():
         changes = _NO_SCHEDULE | changes
+        if job.schedule_type == NONE:
+            changes["grace"] = None  # it was meant for due times, and would now cut short the triggers' wait
+        elif not spec.is_timed:
+            changes["grace"] = spec.grace or GRACE
     if "alerts" in changes and spec.alerts:
         changes["alerts"] = asdict(spec.alerts) | (changes["alerts"] or {"mail_to": None})
     return amended(spec, **changes)

@@ -68,15 +68,8 @@ def a_fixed_delay_goes_on(story):
             yield f"{job} did not fire again after {ends[-1] - START}"
         for rows, ended, following in zip(fires, ends, fires[1:], strict=False):
             is_plain = not story.reruns(rows[0]) and not any(row.id in story.lost_at for row in rows)
-            # One whose next time lies past its end is finished, and begins anew if a child of it is changed.
-            may_begin_anew = ended + spec["fixed_delay"] > START + spec["end_at"] and _has_changed_child(story, job)
-            if is_plain and not may_begin_anew and following[0].due_at < ended + spec["fixed_delay"]:
+            if is_plain and following[0].due_at < ended + spec["fixed_delay"]:
                 yield f"{describe(following[0])} follows a fire that ended at {ended - START}"
-
-
-def _has_changed_child(story, job):
-    children = [name for name in story.jobs if job in _parents_fires(story, name)[0]]
-    return any(story.requests("delete", name) or story.requests("edit", name)[1:] for name in children)
 
 
 def a_corrected_clock_leaves_no_future(story):

@@ -20,7 +20,7 @@ def redefine(app: AppState, job: Job, stored: StoredJob, next_due: int | None, n
         _unassign(app, job)
     if job.deleted or job.paused_at is not None:
         stop_planning(app, job, next_due)
-    else:
+    elif not (job.plan.delay and next_due is None and job.id in note.only_children):  # one that has finished stays so
         if next_due is None and not job.plan.delay:
             next_due = (app.now if was_planned else note.at) + 1
         start = replan(app, job, next_due)

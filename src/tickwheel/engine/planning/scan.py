@@ -7,7 +7,7 @@ from operator import itemgetter
 from tickwheel.engine.clock import Clock
 from tickwheel.store.runs import ledger
 from tickwheel.store.sql.database import Tx
-from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.sql.dialects.base import Rows
 
 LOOKAHEAD_MS = 5000
 PAGE = 2000

@@ -40,6 +40,7 @@ class Saving:
     unwatched: list[int] = field(default_factory=list)
     unlinked: list[int] = field(default_factory=list)
     new_one_offs: set[int] = field(default_factory=set)
+    only_children: set[int] = field(default_factory=set)
     affected: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     """For each app id, the jobs that its leader must reload."""
 
@@ -106,6 +107,8 @@ class Saving:
         self.batches.append(edge_batch([edge for edge in new_edges if edge.parent_app_id]))
         parents = {(edge.parent_app_id, edge.parent_name) for edge in old_edges ^ new_edges}
         for parent in (await graph.rows_of(tx, parents)).values():
+            if parent.id not in self.affected[parent.app_id]:
+                self.only_children.add(parent.id)
             self.affected[parent.app_id].add(parent.id)
 
     async def write(self, request: Request, now: Callable[[], int]) -> None:
@@ -125,7 +128,7 @@ class Saving:
         await bulk.write(tx, self.batches)
         await self.counts.save(tx)
         for app_id, job_ids in sorted(self.affected.items()):
-            tell_jobs_changed(request, app_id, job_ids, now(), new_one_offs=self.new_one_offs)
+            tell_jobs_changed(request, app_id, job_ids, now(), False, self.new_one_offs, self.only_children)
         for step in edit.steps:
             await step(request, self.app_ids)
 
@@ -137,6 +140,8 @@ def tell_jobs_changed(
     at: int,
     backdated: bool = False,
     new_one_offs: Container[int] = (),
+    only_children: Container[int] = (),
 ) -> None:
     for part in chunks(sorted(job_ids), ITEMS_A_NOTE // 2):
-        request.tell(app_id, JobsChanged(part, at, backdated, [each for each in part if each in new_one_offs]))
+        one_offs, parents = ([each for each in part if each in some] for some in (new_one_offs, only_children))
+        request.tell(app_id, JobsChanged(part, at, backdated, one_offs, parents))

@@ -32,7 +32,7 @@ from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
 from tickwheel.store.runs import inbox, ledger
 from tickwheel.store.runs.inbox import JobsChanged, ParentEnded
 from tickwheel.store.sql.database import Tx, chunks
-from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.sql.dialects.base import Rows
 from tickwheel.store.upkeep import retention
 
 log = logging.getLogger(__name__)

@@ -128,7 +128,10 @@ class XxlJobs:
 
         async def compare(tx: Tx, edit: Edit) -> None:
             app = await find_group(tx, caller, group)
-            body = xxl_jobs.to_ours(job, paused=not started and job.schedule_type != xxl_jobs.NONE)
+            if job.schedule_type == xxl_jobs.NONE:
+                body = xxl_jobs.to_ours(job, grace=None)  # with no due times, it would cut short the triggers' wait
+            else:
+                body = xxl_jobs.to_ours(job, paused=not started)
             if started and body.is_timed:
                 body = _rate_from_now(body, edit.now) if body.every else body
                 self._ready_to_start(body, app, None)

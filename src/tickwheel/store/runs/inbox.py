@@ -27,6 +27,8 @@ class JobsChanged(Struct, tag="jobs"):
     """Plan from `at` even if that is past: the app was started from there."""
     new_one_offs: list[int] = []
     """Those among the jobs whose `at` is new. They fire even if it has passed."""
+    only_children: list[int] = []
+    """Those among the jobs that have only gained or lost a child."""
 
 
 class ClockCorrected(Struct, tag="clock"):

@@ -13,7 +13,7 @@ from tickwheel.model.runs import OPEN, Detail, State
 from tickwheel.store import tables
 from tickwheel.store.runs import inbox, troubles
 from tickwheel.store.sql.database import Rejected, Tx, chunks
-from tickwheel.store.sql.dialects import Columns, Rows
+from tickwheel.store.sql.dialects.base import Columns, Rows
 
 _SCRIPT = wire.script_handler("")
 _run = tables.runs.c

@@ -10,7 +10,7 @@ from sqlalchemy.schema import CreateTable, DropTable
 
 from tickwheel.errors import Unavailable
 from tickwheel.store.sql.database import Database, Tx, chunks
-from tickwheel.store.sql.dialects import Columns, Rows
+from tickwheel.store.sql.dialects.base import Columns, Rows
 
 ROWS_A_STATEMENT = 2000
 """The event loop gets a turn between statements."""

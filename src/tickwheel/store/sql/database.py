@@ -13,7 +13,8 @@ from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError,
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tickwheel.errors import Invalid, Unavailable
-from tickwheel.store.sql.dialects import DIALECTS, Columns, Dialect, Limits, Overwrite, Rows
+from tickwheel.store.sql.dialects import DIALECTS
+from tickwheel.store.sql.dialects.base import Columns, Dialect, Limits, Overwrite, Rows
 from tickwheel.store.sql.pool import Pool, Slot
 
 T = TypeVar("T")

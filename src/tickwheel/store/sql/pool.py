@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, event
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from tickwheel.store.sql.dialects import CONNECT_SECONDS, Dialect
+from tickwheel.store.sql.dialects.base import CONNECT_SECONDS, Dialect
 
 T = TypeVar("T")
 

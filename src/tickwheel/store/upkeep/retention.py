@@ -31,7 +31,7 @@ from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.definitions.jobs import HAS_DUE_TIME
 from tickwheel.store.sql.database import Tx, chunks
-from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.sql.dialects.base import Rows
 
 _run = tables.runs.c
 _job = tables.jobs.c

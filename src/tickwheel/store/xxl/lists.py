@@ -10,7 +10,7 @@ from tickwheel.store import tables
 from tickwheel.store.definitions.jobs import HAS_DUE_TIME, in_apps
 from tickwheel.store.runs import history
 from tickwheel.store.sql.database import Tx, chunks
-from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.sql.dialects.base import Rows
 from tickwheel.store.upkeep import retention
 
 MOST_COUNTED = 10_000

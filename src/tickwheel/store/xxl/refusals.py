@@ -4,7 +4,7 @@ from sqlalchemy import delete, select
 
 from tickwheel.store import tables
 from tickwheel.store.sql.database import Tx
-from tickwheel.store.sql.dialects import Rows
+from tickwheel.store.sql.dialects.base import Rows
 
 MAX_ROWS = 500
 

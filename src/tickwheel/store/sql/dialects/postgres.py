@@ -1,0 +1,135 @@
+"""What PostgreSQL does its own way."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    URL,
+    Column,
+    ColumnElement,
+    String,
+    Table,
+    cast,
+    func,
+    literal,
+    select,
+    text,
+)
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from tickwheel.store.sql.dialects.base import CONNECT_SECONDS, Dialect, Limits, Rows, driver_of, number_type
+
+
+class Postgres(Dialect):
+    title = "PostgreSQL"
+    driver = "postgresql+asyncpg"
+    extra = "postgres"
+    now_ms = "CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS bigint)"
+
+    _TLS_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl")
+
+    def engine(self, url: URL, pool_size: int) -> AsyncEngine:
+        # asyncpg knows libpq's options, which are what people have in their URLs, only inside a DSN.
+        if tls := {name: value for name, value in url.query.items() if name in self._TLS_OPTIONS}:
+            url = url.difference_update_query(tls).update_query_dict({"dsn": f"postgresql://?{urlencode(tls)}"})
+        return super().engine(url, pool_size)
+
+    def _engine_options(self, url: URL) -> dict[str, Any]:
+        return {
+            "isolation_level": "AUTOCOMMIT",  # we say BEGIN ourselves, together with the transaction's settings
+            # Only unnamed statements, which is what PgBouncer's transaction mode needs. SQLAlchemy's cache keeps the
+            # types of their parameters and columns, so one that is used again is parsed and run in one round trip.
+            "connect_args": {
+                "timeout": CONNECT_SECONDS,
+                "statement_cache_size": 0,
+                "prepared_statement_cache_size": 200,
+                "prepared_statement_name_func": lambda: "",
+            },
+        }
+
+    async def begin(self, conn: AsyncConnection, *, write: bool, limits: Limits, owner: str) -> bool:
+        name = f"tickwheel {owner}".replace("'", "''")
+        status: str = await driver_of(conn).execute(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL application_name = '{name}'; SET LOCAL jit = off;"
+            f" SET LOCAL idle_in_transaction_session_timeout = '{limits.idle_seconds}s';"
+            f" SET LOCAL statement_timeout = {round(limits.statement_seconds * 1000)};"
+            " SELECT WHERE current_setting('transaction_read_only') = 'off'"
+        )
+        return status == "SELECT 1"  # of several statements, asyncpg gives only the last one's count of rows
+
+    async def commit(self, conn: AsyncConnection) -> None:
+        await driver_of(conn).execute("COMMIT")
+
+    async def rollback(self, conn: AsyncConnection) -> None:
+        if driver_of(conn).is_in_transaction():
+            await driver_of(conn).execute("ROLLBACK")
+
+    def abort(self, driver_connection: Any) -> None:
+        driver_connection.terminate()
+
+    async def evict(self, conn: AsyncConnection, owner: str) -> None:
+        # The idle limit does not run while a statement is half sent, such as between its parse and its bind.
+        await conn.execute(
+            text(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+                " WHERE application_name = :owner AND usename = current_user"
+            ),
+            {"owner": f"tickwheel {owner}"},
+        )
+
+    async def lock_schema(self, conn: AsyncConnection) -> None:
+        await conn.execute(text("SELECT pg_advisory_xact_lock(hashtext('tickwheel schema'))"))
+
+    async def continue_ids(self, conn: AsyncConnection, table: Table) -> None:
+        await conn.execute(
+            text(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'id'), max(id)) FROM {table.name}")
+        )
+
+    async def flaw(self, conn: AsyncConnection) -> str | None:
+        encoding = await conn.scalar(select(func.current_setting("server_encoding")))
+        return None if encoding == "UTF8" else f"its encoding is {encoding}; create it with ENCODING 'UTF8'"
+
+    async def unsafe_settings(self, conn: AsyncConnection) -> list[str]:
+        names = ("fsync", "synchronous_commit")
+        return [f"{name} is off" for name in names if await conn.scalar(select(func.current_setting(name))) == "off"]
+
+    def is_deadlock(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) in ("40001", "40P01")
+
+    def is_read_only(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) == "25006"
+
+    def is_timeout(self, error: BaseException) -> bool:
+        return getattr(error, "sqlstate", None) == "57014"
+
+    def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
+        return column == func.any(literal(ids, ARRAY(column.type)))
+
+    def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
+        # PostgreSQL refuses \u0000 and half a surrogate pair anywhere in the text. Another escape keeps it valid JSON.
+        return func.json_extract_path(cast(func.replace(column, "\\u", "\\n"), JSON), name).is_not(None)
+
+    def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
+        arrays = ", ".join(f"CAST(:c{i} AS {_postgres_type(column)}[])" for i, column in enumerate(columns))
+        names = [f"c{i}" for i in range(len(columns))]
+        return f"unnest({arrays}) AS batch({', '.join(names)})", names
+
+    def _parameters(self, columns: Rows) -> list[dict[str, Any]]:
+        return [{f"c{i}": values for i, values in enumerate(columns)}]
+
+    def _constant(self, column: Column[Any]) -> str:
+        return f"CAST(:{column.name} AS {_postgres_type(column)})"
+
+    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+        return f"{source}, LATERAL (SELECT * FROM {table} WHERE {match} OFFSET 0) AS {table}"
+
+    def _update(self, table: str, changes: str, source: str, match: str) -> str:
+        # Statistics lag far behind a table of runs. The second test keeps the planner on the primary key.
+        key = match.partition(" = ")[0]
+        return f"{super()._update(table, changes, source, match)} AND {key} = ANY(CAST(:c0 AS bigint[]))"
+
+
+def _postgres_type(column: Column[Any]) -> str:
+    return "text" if isinstance(column.type, String) else number_type(column)
