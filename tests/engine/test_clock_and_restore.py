@@ -146,3 +146,29 @@ async def test_after_a_restore_nothing_that_may_have_run_runs_again_unasked(sqli
     assert (await world.call("GET", "runs", state="waiting"))["items"] == []
     assert ("restored", None) not in await world.incidents()
     await world.call("POST", f"apps/shop/{verdict}", expect=409)
+
+
+async def test_what_follows_a_run_that_outlasts_a_restore_is_new_work(sqlite_world, tmp_path):
+    world = sqlite_world
+    executor = await world.native(auto=False)
+    await world.job(retries=1, retry_delay=0)
+    await world.job("child", depends_on=["job"], params="child")
+    await world.trigger(params="running")
+    await world.trigger(params="queued")
+    backups.back_up(Database(world.settings.db), tmp_path / "backup.db")
+    await world.stop()
+    world.settings = replace(world.settings, db=f"sqlite:///{tmp_path}/backup.db")
+    world.set_clock(60)
+    await world.start()
+    await world.reconnect(executor)
+    await world.call("POST", "apps/shop/drop")
+    await world.jump(70)
+    await executor.finish(executor.got[0].run, "failed")
+    await executor.finish(executor.got[1].run)
+    assert [order.params for order in executor.got] == ["running", "running", "child"]
+
+
+async def test_why_does_not_blame_the_scheduler_for_a_one_off_that_was_saved_too_late(sqlite_world):
+    await sqlite_world.job(at="2029-12-31T23:00:00Z")
+    assert await sqlite_world.record() == [(-3600, "missed", "misfire")]
+    assert (await sqlite_world.call("GET", "apps/shop/jobs/job/why"))["code"] == "did_not_exist"

@@ -41,6 +41,43 @@ async def test_a_run_whose_link_is_cut_goes_on_alone_and_can_be_killed(world):
     assert await world.outcome(run_id) == ("killed", "kill")
 
 
+async def lose_the_root_of_a_chain(world, **cleanup):
+    """Its last step follows any ending, and waits for an executor."""
+    await world.job("job")
+    await world.job("first", depends_on=["job"])
+    await world.job("second", depends_on=["first"])
+    await world.job("cleanup", depends_on=["second"], depends_state="ended", **cleanup)
+    executor, run_id = await lose_a_run(world)
+    assert [run["job"] for run in (await world.call("GET", "runs", state="waiting"))["items"]] == ["cleanup"]
+    return executor, run_id
+
+
+@pytest.mark.parametrize(
+    ("outcome", "steps"), [("succeeded", ["job", "first", "second", "cleanup"]), ("failed", ["job", "cleanup"])]
+)
+async def test_a_step_far_down_waits_for_a_lost_run_that_comes_back(world, outcome, steps):
+    executor, run_id = await lose_the_root_of_a_chain(world)
+    await world.reconnect(executor)
+    assert len(executor.got) == 1
+    await executor.finish(run_id, outcome)
+    for started in range(2, len(steps) + 1):
+        assert len(executor.got) == started
+        await executor.finish(executor.got[-1].run)
+    assert [(await world.call("GET", f"runs/{order.run}"))["job"] for order in executor.got] == steps
+
+
+async def test_a_step_far_down_waits_for_a_resume(world):
+    _, run_id = await lose_the_root_of_a_chain(world, handler="tidy")
+    worker = await world.native("b", handlers=["work"], auto=False)
+    await world.call("POST", f"runs/{run_id}/resume")
+    await world.settle()
+    tidier = await world.native("c", handlers=["tidy"])
+    for _ in range(3):
+        assert tidier.got == []
+        await worker.finish(worker.got[-1].run)
+    assert len(tidier.got) == 1
+
+
 async def test_an_app_says_how_long_that_is(world):
     await world.app("shop", lost_after="20s")
     _, run_id = await cut_off_with_a_run(world)

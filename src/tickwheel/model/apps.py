@@ -31,6 +31,9 @@ def check_address(text: str) -> str:
 Address = Annotated[str, Stripped, AfterValidator(check_address)]
 
 
+FULL_NAMES = "`tickwheel apps executors` lists their full names"
+
+
 class LinkKind(StrEnum):
     NATIVE = "native"
     XXL = "xxl"

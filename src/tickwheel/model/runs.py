@@ -80,10 +80,15 @@ class Detail(StrEnum):
     """Shown as `waiting`. The run is so far back in its job's queue that its leader has left it in the database."""
     BLACKOUT = "blackout"
     """Shown as `calendar`."""
+    UNDECIDED = "undecided"
+    """Shown as `parent_failed`. The step was held back, but a job before it is going again, so it may yet run."""
+
+
+_SHOWN_AS: dict[str, Reason] = {Detail.BLACKOUT: Reason.CALENDAR, Detail.UNDECIDED: Reason.PARENT_FAILED}
 
 
 def shown_reason(stored: str | None) -> Reason | None:
-    return Reason.CALENDAR if stored == Detail.BLACKOUT else Reason(stored) if stored else None
+    return _SHOWN_AS.get(stored) or Reason(stored) if stored else None
 
 
 def stored_states(states: Iterable[str]) -> list[str]:

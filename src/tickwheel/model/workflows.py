@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from tickwheel.model.runs import OPEN, Attempt, Detail, Reason, State, counting_runs
 
-PARENT_REASONS = (Reason.PARENT_FAILED, Reason.PARENT_SUCCEEDED, Reason.PARENT_SKIPPED)
+PARENT_REASONS = (Reason.PARENT_FAILED, Reason.PARENT_SUCCEEDED, Reason.PARENT_SKIPPED, Detail.UNDECIDED)
 
 
 class Ending(Enum):
@@ -22,6 +22,8 @@ def ending_of(runs: Sequence[Attempt]) -> Ending | None:
     if not runs or any(run.state in OPEN or run.state == Detail.DEFERRED for run in runs):
         return None
     counting = counting_runs(runs)
+    if any(run.reason == Detail.UNDECIDED for run in counting):
+        return None
     states = {run.state for run in counting}
     if states == {State.SUCCEEDED}:
         return Ending.SUCCEEDED

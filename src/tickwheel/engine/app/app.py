@@ -184,6 +184,9 @@ class App:
     def apply_lookups(self, count: int, mail: Mail) -> None:
         returns.apply_lookups(self._state, count, mail)
 
+    def inbox_drained(self) -> None:
+        returns.settle(self._state)
+
     def next_refill(self) -> tuple[int, int, int] | None:
         return deferral.next_refill(self._state)
 

@@ -30,6 +30,8 @@ def end(
         job.free_since = app.now
     lifecycle.end(app, run, state, reason, message, app.now if at is None else at)
     if state is not _SUCCEEDED and not (run.watch and run.watch.superseded):
+        if run.total == 1 and run.started_at and state is not State.LOST and (at or app.now) > app.restored_at:
+            holds.mark_as_new(app, run.fire)
         is_retried = may_retry and state in RETRIED and told not in CALLED_OFF and retries.retry(app, run)
         if not is_retried and (state in _BAD or reason in _WORTH_AN_ALERT) and not job.deleted:
             app.changes.failed.append(run)

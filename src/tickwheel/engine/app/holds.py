@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import Fire
 from tickwheel.model.apps import RestoredWork
@@ -41,5 +43,13 @@ def on(app: AppState, fire: Fire) -> Hold | None:
     return None
 
 
+def mark_as_new(app: AppState, fire: Fire) -> None:
+    """It follows a result that came after the restore, so it cannot have run in the time that was lost."""
+    if app.restored_work is not RestoredWork.RELEASED and _was_in_backup(app, fire):
+        fire.inputs = msgspec.structs.replace(fire.inputs, after_restore=app.restored_at)
+
+
 def _was_in_backup(app: AppState, fire: Fire) -> bool:
+    if fire.inputs.after_restore == app.restored_at:
+        return False
     return fire.due <= app.restored_at if fire.asked_at is None else fire.asked_at < app.restored_at

@@ -5,7 +5,7 @@ The fires of one workflow share their root's due time, so a join can never pair 
 
 from typing import NamedTuple
 
-from tickwheel.engine.app import admission, deferral, due_times, endings, grace, journal, lifecycle, rows
+from tickwheel.engine.app import admission, deferral, due_times, endings, grace, holds, journal, lifecycle, rows
 from tickwheel.engine.app.reads import Mail
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import ENDED, Fire, Job, Run
@@ -14,6 +14,7 @@ from tickwheel.model.jobs import DependsMode, DependsState, parent_of
 from tickwheel.model.runs import (
     SCHEDULED_ROOT,
     Cause,
+    Detail,
     Origin,
     Reason,
     State,
@@ -53,6 +54,13 @@ def tell_children(app: AppState, fire: Fire) -> None:
         journal.changes(app, urgent=True).posted_notes.append((app_id, note))
 
 
+def tell_children_of_change(app: AppState, fire: Fire) -> None:
+    """For a fire that had ended, and now goes on or has another outcome. Steps further on may have to be called off."""
+    tell_children(app, fire)
+    if any(app_id == app.id for app_id, _ in fire.job.children):
+        app.workflows_change_in = app.batch
+
+
 def decide_again(app: AppState, fire: Fire) -> None:
     """For a fire that has been withdrawn. If it followed parents whose records stay, it is made anew."""
     for parent in fire.inputs.parents or ():
@@ -78,12 +86,13 @@ def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None
     ended = {name: ending for name, runs in parents.items() if (ending := ending_of(runs)) is not None}
     verdict = _decide(job, ended, len(names))
     starts = verdict is not None and verdict.blocked_by is None
-    own = mail.fire(job.id, note.due_at, key)
-    if not starts:
-        own = _call_off(app, job, own)
+    stored = mail.fire(job.id, note.due_at, key)
+    own = stored if starts else _call_off(app, job, stored)
     was_blocked = all(row.state == State.SKIPPED for row in own) and all(
         row.reason in PARENT_REASONS for row in counting_runs(own)
     )
+    if own and was_blocked and not starts:
+        _revise(app, job, counting_runs(own), verdict, was_called_off=len(own) < len(stored))
     # Only a step that a parent held back is taken up again, when that parent is mended.
     if verdict is None or (own and not (starts and was_blocked)) or note.due_at >= app.window.end:
         return
@@ -97,7 +106,35 @@ def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None
         parent_key=parent_key if follows_each else None,
         blocked_by=verdict.blocked_by[0] if verdict.blocked_by else None,
     )
+    needed = any if spec.depends_mode is DependsMode.ALL else all
+    if app.restored_at and needed(any(_ended_after_restore(app, row) for row in parents[name]) for name in ended):
+        holds.mark_as_new(app, fire)
     _follow(app, fire, verdict, max((row.attempt for row in own), default=0))
+    if own:
+        tell_children_of_change(app, fire)
+
+
+def _revise(app: AppState, job: Job, skipped: list[RunRow], verdict: Verdict | None, was_called_off: bool) -> None:
+    """A step that was held back has not ended while a job before it goes again, and its children must wait with it."""
+    if not job.children:
+        return
+    fire = rows.fire(job, skipped)
+    revised = [row for row in skipped if (row.reason == Detail.UNDECIDED) != (verdict is None)]
+    for row in revised:
+        reason, message = _why_not(verdict.blocked_by) if verdict and verdict.blocked_by else (None, row.message)
+        lifecycle.reword(app, rows.run(app, fire, row, ENDED), reason or Detail.UNDECIDED, message)
+    if revised or was_called_off:
+        tell_children_of_change(app, fire)
+
+
+def _why_not(blocked_by: tuple[str, Ending]) -> tuple[Reason, str]:
+    reason, words = _WHY_NOT[blocked_by[1]]
+    return reason, f"{blocked_by[0]} {words}"
+
+
+def _ended_after_restore(app: AppState, row: RunRow) -> bool:
+    has_result = row.started_at is not None and row.state != State.LOST and (row.finished_at or 0) > app.restored_at
+    return has_result or inputs_of(row).after_restore == app.restored_at
 
 
 def _decide(job: Job, ended: dict[str, Ending], parents: int) -> Verdict | None:
@@ -126,8 +163,7 @@ def _follow(app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int) 
     for run in runs:
         lifecycle.create(app, run)
     if verdict.blocked_by:
-        reason, words = _WHY_NOT[verdict.blocked_by[1]]
-        endings.end_unsent(app, fire, State.SKIPPED, reason, f"{verdict.blocked_by[0]} {words}")
+        endings.end_unsent(app, fire, State.SKIPPED, *_why_not(verdict.blocked_by))
     else:
         admission.admit(app, fire)
 

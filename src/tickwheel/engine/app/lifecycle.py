@@ -177,6 +177,13 @@ def amend(app: AppState, run: Run, state: State, at: int) -> None:
     journal.touch(app, run)
 
 
+def reword(app: AppState, run: Run, reason: Reason | Detail, message: str | None) -> None:
+    """Give a run that was skipped another reason."""
+    run.end_reason, run.message = reason, message
+    app.runs[run.id] = run
+    journal.touch(app, run)
+
+
 def reopen(app: AppState, run: Run, executor: Executor) -> None:
     """A run that was given up as lost is running after all."""
     _uncount(app, run)

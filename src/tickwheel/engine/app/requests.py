@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import msgspec
 
-from tickwheel.engine.app import admission, backfill, deferral, due_times, endings, grace, lifecycle, rows
+from tickwheel.engine.app import admission, backfill, deferral, due_times, endings, grace, joins, lifecycle, rows
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import WAITING, Fire, Job, Run
 from tickwheel.model.runs import Cause, Origin, Reason
@@ -68,3 +68,4 @@ def rerun(app: AppState, job: Job, earlier: list[RunRow], asked_at: int) -> None
                 lifecycle.wait(app, run, Reason.OVERLAP)
         if fire.home is not job.active and fire.home is not job.queue:
             admission.admit(app, fire)
+        joins.tell_children_of_change(app, fire)

@@ -61,7 +61,7 @@ def _late_result(app: AppState, result: LateResult, mail: Mail) -> None:
     run.message = clean_message(result.message) if result.message else None
     if result.state not in RETRIED:  # after a failure, its retry is as right as before
         _call_off(app, _later_attempts(app, fire, row, mail))
-    joins.tell_children(app, fire)
+    joins.tell_children_of_change(app, fire)
 
 
 def _still_held(app: AppState, item: StillHeld, mail: Mail) -> None:
@@ -76,8 +76,23 @@ def _still_held(app: AppState, item: StillHeld, mail: Mail) -> None:
             app.effects.others.append(Stop(executor, rows.run(app, rows.fire(job, [row]), row, ENDED)))
         else:
             _take_back_as_running(app, executor, job, row, mail)
-    executor.unsettled = max(executor.unsettled - 1, 0)
-    membership.changed(app, executor)
+    app.settling.append(executor)
+    if not app.workflows_change_in:
+        settle(app)
+
+
+def settle(app: AppState) -> None:
+    """Give runs to executors that have come back, but no step that their news is about to call off.
+
+    After a commit, call it only once the notes that it posted have been applied.
+    """
+    if app.committed >= app.workflows_change_in:
+        for executor in app.settling:
+            executor.unsettled = max(executor.unsettled - 1, 0)
+            if app.executors.by_name.get(executor.name) is executor:
+                membership.changed(app, executor)
+        app.settling.clear()
+        app.workflows_change_in = 0
 
 
 def _take_back_as_running(app: AppState, executor: Executor, job: Job, row: RunRow, mail: Mail) -> None:
@@ -102,7 +117,7 @@ def _take_back_as_running(app: AppState, executor: Executor, job: Job, row: RunR
         endings.stop(app, run, Reason.REPLACED)
     elif not is_superseded:
         _call_off(app, later)
-        joins.tell_children(app, fire)
+        joins.tell_children_of_change(app, fire)
 
 
 def _fire_of(job: Job, row: RunRow) -> Fire:

@@ -86,6 +86,10 @@ class AppState:
         self.spec = AppSpec()
         self.xxl_token: str | None = None
         self.window = Window()
+        self.workflows_change_in = 0
+        """The latest commit with notes to this app that may call steps off, until those have been applied."""
+        self.settling: list[Executor] = []
+        """Executors that have come back with lost runs, and wait for that."""
         self.restored_at = 0
         self.restored_work = RestoredWork.RELEASED
 

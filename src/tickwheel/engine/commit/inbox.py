@@ -126,6 +126,8 @@ class Inbox:
                     full.add(app_id)
         host.expect_notes(unfinished | full)
         drained = [app for app_id, app in delivery.apps.items() if app_id not in unfinished | full]
+        for app in drained:
+            host.tell(app, App.inbox_drained)
         return sum(map(host.start_sending, drained)) > 0
 
     async def set_aside(self) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime, timedelta
 
 from tickwheel.errors import Conflict, Invalid, NotFound
-from tickwheel.model.apps import APP_SPEC, AppEntry, AppInfo, AppSpec, ExecutorInfo, NodeInfo, RestoredWork
+from tickwheel.model.apps import APP_SPEC, FULL_NAMES, AppEntry, AppInfo, AppSpec, ExecutorInfo, NodeInfo, RestoredWork
 from tickwheel.model.documents import Change, Drain
 from tickwheel.model.runs import OPEN
 from tickwheel.model.users import TokenKind
@@ -162,7 +162,7 @@ class Apps:
             app = await find_app(request.tx, caller, name)
             caller.need(Right.OPERATE, app.id, name)
             if all(row.name != asked.executor for row in await ledger.executors(request.tx, [app.id])):
-                raise NotFound(f"app {name} has no executor {excerpt(asked.executor)}")
+                raise NotFound(f"app {name} has no executor {excerpt(asked.executor)}; {FULL_NAMES}")
             request.tell(app.id, Drained(asked.executor, asked.drained))
             after = {"executor": asked.executor, "drained": asked.drained}
             await write_audit(

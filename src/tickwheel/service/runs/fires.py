@@ -5,7 +5,7 @@ from collections import defaultdict
 from tickwheel import wire
 from tickwheel.engine.commit.ids import IdBlocks
 from tickwheel.errors import Conflict, Invalid, NotFound, Throttled
-from tickwheel.model.apps import APP_SPEC
+from tickwheel.model.apps import APP_SPEC, FULL_NAMES
 from tickwheel.model.documents import Backfill, Step, Trigger
 from tickwheel.model.jobs import load_spec
 from tickwheel.model.runs import OPEN, Cause, Origin, RunInfo, State, counting_runs
@@ -221,7 +221,7 @@ async def _check_chosen(tx: Tx, app: AppRow, job: JobRow, name: str) -> None:
     """A trigger for one executor goes to no other, so it is refused if that one cannot take it."""
     profile = next((row.profile for row in await ledger.executors(tx, [app.id]) if row.name == name), None)
     if profile is None:
-        raise Invalid(f"executor: app {app.name} has no executor {excerpt(name)}")
+        raise Invalid(f"executor: app {app.name} has no executor {excerpt(name)}; {FULL_NAMES}")
     spec = load_spec(job.spec)
     handler = wire.offer_for(spec.handler, spec.script.language if spec.script else None)
     if profile.drained or profile.draining or not profile.online:

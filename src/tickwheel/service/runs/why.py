@@ -164,6 +164,8 @@ class _Case:
             code = _NEVER_STARTED[run.reason]
         if code in (Why.QUEUED, Why.OVERLAP, Why.QUEUE_FULL):
             return code, {"other_run": await why.in_the_way(self.tx, run, run.finished_at or self.now)}
+        if code is Why.SCHEDULER_DOWN and run.due_at < self.created_at:
+            return Why.DID_NOT_EXIST, {"created_at": self.instant(self.created_at)}
         if code is Why.SCHEDULER_DOWN:
             return code, {"until": self.instant(run.finished_at), "count": run.due_count}
         if code in (Why.PARENT_FAILED, Why.PARENT_SUCCEEDED, Why.PARENT_SKIPPED):

@@ -135,7 +135,9 @@ async def _apps(tx: Tx) -> AsyncIterator[Finding]:
             if not row.profile.online:
                 findings.append(Finding("warning", subject, f"executor {row.name} cannot be reached"))
         if jobs and not profiles:
-            findings.append(Finding("problem", subject, f"it has {jobs} job(s) and no executor; start one"))
+            is_drained = any(row.profile.drained for row in executors[app.id])
+            advice = "start one, or end the drain of one" if is_drained else "start one"
+            findings.append(Finding("problem", subject, f"it has {jobs} job(s) and no executor; {advice}"))
         elif profiles and all(profile.handlers is not None for profile in profiles):  # an XXL one does not say
             offered = {handler for profile in profiles for handler in profile.handlers or ()}
             missing = sorted(needs[app.id].keys() - offered)

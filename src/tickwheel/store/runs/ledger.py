@@ -70,6 +70,8 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     rerun: bool = False
     despite_pause: int | None = None
     """When the pause began that does not hold it."""
+    after_restore: int | None = None
+    """The time of the restore that does not hold it."""
 
 
 NO_INPUTS = Inputs()
