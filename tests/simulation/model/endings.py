@@ -111,7 +111,7 @@ def _is_rightly_dropped(story, row):
             return True in story.values("delete", job)
         case ("skipped", "calendar" | "blackout"):
             return any("calendar" in spec for spec in specs) and not is_request
-        case ("skipped", "parent_failed" | "parent_succeeded" | "parent_skipped"):
+        case ("skipped", "parent_failed" | "parent_succeeded" | "parent_skipped" | "undecided"):
             return row.cause == "parent"
         case ("skipped", "late_result"):
             return any(each.id in story.lost_at for each in story.shard_of(row))

@@ -8,7 +8,7 @@ from tests.simulation.facts import START
 from tests.simulation.model.story import DUE_TIMES, WENT_WRONG, describe, fire_of, period_of
 
 TIMING = ("every", "cron", "fixed_delay", "at", "start_at", "end_at", "jitter")
-FOR_A_PARENT = ("parent_failed", "parent_succeeded", "parent_skipped")
+FOR_A_PARENT = ("parent_failed", "parent_succeeded", "parent_skipped", "undecided")
 MEETS = {"succeeded": {"succeeded"}, "failed": {"failed"}, "ended": {"succeeded", "failed", "blocked"}}
 
 
@@ -112,6 +112,8 @@ def _ending(rows):
     for row in rows:
         if row.state != "skipped" or shards.get(row.shard_index, row).state == "skipped":
             shards[row.shard_index] = row
+    if any(row.reason == "undecided" for row in shards.values()):
+        return "undecided"
     states = {row.state for row in shards.values()}
     if states & set(WENT_WRONG):
         return "failed"
@@ -188,6 +190,19 @@ def a_failure_step_needs_a_failure(story):
                     yield f"{describe(row)} started at {execution.got}, although no parent had failed"
 
 
+def a_step_stays_undecided_only_for_want_of_a_parent(story):
+    for rows in story.fires.values():
+        if _ending(rows) == "undecided" and not story.facts.clock_steps:
+            names, workflows = _parents_fires(story, rows[0].job)
+            if any(True in story.values("delete", name) for name in [*names, rows[0].job]):
+                continue
+            parents = workflows.get(_followed(story, rows[0]), {})
+            is_held = True in story.values("hold", story.jobs[rows[0].job]["app"])
+            all_ended = all(_ending(each) != "undecided" for fires in parents.values() for each in fires)
+            if len(parents) == len(names) and all_ended and not is_held:
+                yield f"{describe(rows[0])} is undecided, although all its parents have ended"
+
+
 def children_follow_their_parents(story):
     for job, entry in story.jobs.items():
         names, workflows = _parents_fires(story, job)
@@ -220,4 +235,5 @@ CHECKS = [
     a_child_starts_only_when_it_should,
     a_failure_step_needs_a_failure,
     children_follow_their_parents,
+    a_step_stays_undecided_only_for_want_of_a_parent,
 ]
