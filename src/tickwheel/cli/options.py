@@ -50,7 +50,7 @@ def parse_time(text: str, zone: str, *, end_of_day: bool = False) -> datetime:
     """
     from tickwheel.schedule import load_zone
 
-    tz, text = load_zone(zone), text.strip().upper()
+    tz, typed, text = load_zone(zone), text, text.strip().upper()
     try:
         if re.fullmatch(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?", text):
             now = datetime.now(tz)
@@ -63,7 +63,7 @@ def parse_time(text: str, zone: str, *, end_of_day: bool = False) -> datetime:
         return moment if moment.tzinfo else moment.replace(tzinfo=tz)
     except (ValueError, OverflowError):
         raise Invalid(
-            f"{text[:80]!r} is not a time; write 2030-01-31, '2030-01-31 02:00' or 2030-01-31T02:00:00+08:00"
+            f"{typed[:80]!r} is not a time; write 2030-01-31, '2030-01-31 02:00' or 2030-01-31T02:00:00+08:00"
         ) from None
 
 
