@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from tickwheel.engine.commit.reading import read_mail
+from tickwheel.store.runs import inbox
 from tickwheel.store.sql.database import Database
 from tickwheel.store.upkeep import backups
 
@@ -40,6 +42,27 @@ async def test_jobs_fire_again_after_a_clock_that_was_a_month_ahead_is_put_right
     assert dues("delayed")[:2] == [0.5, 40.5]
     assert (await world.call("GET", "runs", state="missed", job="job"))["items"] == []
     assert ("clock_step", None) not in await world.incidents()
+
+
+async def test_an_edit_just_after_a_correction_loses_no_due_time(sqlite_world, monkeypatch):
+    async def read_slowly(tx, notes, *more):
+        if any(isinstance(filed.note, inbox.ClockCorrected) for filed in notes):
+            world.set_clock(41)
+        return await read_mail(tx, notes, *more)
+
+    world = sqlite_world
+    executor = await world.native()
+    await world.job(every="10s", grace="1m", overlap="allow")
+    await world.set_wall_clock(MONTH)
+    await world.engine.end_loops()
+    async with world.engine.lease.db.write() as tx:
+        await inbox.post(tx, 0, [(1, inbox.JobsChanged([1], world.start_ms + 39_000))])
+    await world.stop()
+    world.clock.set(world.start_ms + 39_000)
+    monkeypatch.setattr("tickwheel.engine.commit.inbox.read_mail", read_slowly)
+    await world.start()
+    await world.reconnect(executor)
+    assert sorted(due for due in executor.dues() if due < 1000) == [10, 20, 30, 40]
 
 
 async def test_a_due_time_that_ran_by_the_wrong_clock_is_not_repeated(sqlite_world):

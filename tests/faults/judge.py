@@ -1,5 +1,6 @@
 """The promises, judged by what executors wrote down. The API is asked only what became of the rest, and of writes."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -87,9 +88,11 @@ def _await_endings(rig, until, await_xxl_doubts):
             and (await_xxl_doubts or not is_with_xxl(run) or (run.id in started and run.id not in acknowledged))
         ]
 
-    give_up, calm = time.monotonic() + (300 if await_xxl_doubts else 60), 0
+    patience, fewest, calm = 300 if await_xxl_doubts else 60, math.inf, 0
     while True:
         hanging = overdue()
+        if len(hanging) < fewest:  # a long queue that is moving is not stuck, however slow the machine
+            fewest, give_up = len(hanging), time.monotonic() + patience
         calm = 0 if hanging else calm + 1
         if calm == 2 or time.monotonic() > give_up:
             return hanging

@@ -44,7 +44,7 @@ def report(rig, verdict):
 
     def not_run(event, before_ms=0):
         first, last = clock.at(event.began) - before_ms, clock.at(event.ended)
-        return [(job, run) for job, due, run in verdict.not_run if first <= due <= last]
+        return [(job, run) for job, due, run in verdict.not_run if first <= due <= last and job in rig.steady_jobs]
 
     def timed(kind):
         return [event for event in rig.events if event.kind == kind and event.undisturbed]
@@ -61,8 +61,9 @@ def report(rig, verdict):
     ]
     of_kills = [(job, run) for kill in kills for job, run in not_run(kill, 1000)]
     left_out = [(job, run) for job, run in of_kills if is_native(job) and run.reason != "paused"]
+    steady = [start for start in starts if start.job in rig.steady_jobs]
     delays = [
-        max((clock.at(s.at) - s.due, s.job) for s in starts if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
+        max((clock.at(s.at) - s.due, s.job) for s in steady if clock.at(roll.began) <= s.due <= clock.at(roll.ended))
         for roll in rolls
     ]
     reasons = Counter(

@@ -107,7 +107,7 @@ class App:
         app, job = self._state, fire.job
         if children_follow:
             joins.tell_children(app, fire)
-        is_own = fire.cause in (Cause.SCHEDULE, Cause.MISFIRE)
+        is_own = fire.cause in (Cause.SCHEDULE, Cause.MISFIRE) and not fire.inputs.had_ended
         if job.plan.delay and is_own and not job.deleted and job.paused_at is None:
             due_times.plan_delayed(app, job, app.now + job.plan.delay)
 

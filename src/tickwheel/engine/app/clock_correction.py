@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
-from tickwheel.engine.app import joins, journal, lifecycle, redefinition, rows
+from tickwheel.engine.app import due_times, joins, journal, lifecycle, redefinition, rows
 from tickwheel.engine.app.state import AppState
+from tickwheel.engine.planning import misfire
 from tickwheel.engine.state import ENDED, Job
 from tickwheel.model.runs import OPEN, State
+from tickwheel.schedule import Schedule
 from tickwheel.store.runs.inbox import ITEMS_A_NOTE, ClockCorrected
 from tickwheel.store.runs.ledger import RunRow
 from tickwheel.store.sql.database import chunks
@@ -53,5 +55,19 @@ def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) 
     first = min((due for due in unplanned if due is not None), default=None)
     if job.deleted or job.paused_at is not None:
         redefinition.stop_planning(app, job, None)
-    else:
+    elif first is None or first > app.now or job.plan.schedule is None:
         redefinition.replan(app, job, first)
+    else:
+        _plan_from_the_past(app, job, job.plan.schedule, first)
+
+
+def _plan_from_the_past(app: AppState, job: Job, schedule: Schedule, first: int) -> None:
+    """An edit since the correction has made later fires. Planning goes on from the last of them, which leaves a gap."""
+    for fire in job.open_fires():
+        if fire.is_due_time and first <= fire.due <= app.now and not fire.begun and fire.open == len(fire.runs):
+            for run in list(fire.runs):
+                lifecycle.withdraw(app, run)
+    begun = [fire.due for fire in job.open_fires() if fire.is_due_time and first <= fire.due <= app.now]
+    if begun and first < min(begun):
+        due_times.record_missed(app, job, misfire.stretch(schedule, first, min(begun) - 1))
+    redefinition.replan(app, job, first)

@@ -94,6 +94,8 @@ def take_back(app: AppState, run: Run) -> None:
         end(app, run, State.SKIPPED, Reason.REPLACED)
     else:
         app.to_place.append(run)
+        if run.fire.job.parked:  # an earlier run may have been waiting for this one
+            app.to_release[run.fire.job] = None
 
 
 def may_wait_for_room(run: Run) -> bool:

@@ -54,7 +54,8 @@ def rerun(app: AppState, job: Job, earlier: list[RunRow], asked_at: int) -> None
         taken = {run.shard for run in fire.runs if run.outcome is None}
         if not (of_fire := [row for row in of_fire if row.shard_index not in taken]):
             continue
-        fire.asked_at, fire.inputs = asked_at, msgspec.structs.replace(fire.inputs, rerun=True)
+        had_ended = fire.inputs.had_ended or same not in open_fires
+        fire.asked_at, fire.inputs = asked_at, msgspec.structs.replace(fire.inputs, rerun=True, had_ended=had_ended)
         fire.grace, fire.begun, fire.last_due = grace.of(fire), True, None
         fire.in_order = not job.plan.allows_overlap
         for row in of_fire:

@@ -68,6 +68,8 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     held_back: int = 0
     """How many earlier attempts use up no retry, since they were called off or only record that it could not start."""
     rerun: bool = False
+    had_ended: bool = False
+    """Whether the fire had ended before it was run again. A fixed delay has then been counted from it already."""
     despite_pause: int | None = None
     """When the pause began that does not hold it."""
     after_restore: int | None = None
