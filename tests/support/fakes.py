@@ -11,6 +11,9 @@ from aiohttp import web
 from tests.support.waiting import free_port, until
 from tickwheel import wire
 
+JUST_NOW = 2**40
+"""A node reads a time ahead of the executor's clock as the present, however much real time the test has taken."""
+
 
 class FakeNative:
     """With `auto`, every run succeeds at once. Otherwise it runs until the test calls `finish`."""
@@ -71,10 +74,10 @@ class FakeNative:
                 ids = [order.run for order in orders.runs]
                 self.got += orders.runs
                 if self.auto:
-                    await self._send(results=[[run, "succeeded", 0, 0, None] for run in ids])
+                    await self._send(results=[[run, "succeeded", JUST_NOW, JUST_NOW, None] for run in ids])
                 else:
                     self.held.update(ids)
-                    await self._send(started=[[run, 0] for run in ids])
+                    await self._send(started=[[run, JUST_NOW] for run in ids])
             self.acknowledged = max(self.acknowledged, orders.acknowledged)
 
     async def _send(self, **fields):
@@ -89,7 +92,7 @@ class FakeNative:
 
     async def finish(self, run_id, outcome="succeeded", message=None):
         self.held.discard(run_id)
-        await self.report(results=[[run_id, outcome, 0, 0, message]])
+        await self.report(results=[[run_id, outcome, JUST_NOW, JUST_NOW, message]])
         await self.world.settle()
 
     async def leave(self):
