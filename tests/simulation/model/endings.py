@@ -139,6 +139,8 @@ def _is_past_its_grace(story, row, specs):
         if row.state == "missed" and story.may_be_stopped(row.job):
             return True  # it was stopped before the scheduler had reached this due time
         graces = [spec.get("grace") or max(period_of(spec) or spec.get("fixed_delay", 600_000), 5000) for spec in specs]
+        if len(set(graces)) > 1 and any("grace" not in spec for spec in specs):
+            graces.append(5000)  # after an edit, the next due time can be nearer than either period
     elif row.cause == "backfill":
         return False
     else:
