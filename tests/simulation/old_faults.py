@@ -7,7 +7,7 @@ from tickwheel.engine.app import joins, placing, recovery, returns, starvation
 from tickwheel.engine.app.native import TIME_TO_REDIAL_MS
 from tickwheel.engine.clock import Clock
 from tickwheel.engine.host import Host
-from tickwheel.model.runs import Reason, State, key_stored_by_0_1_0
+from tickwheel.model.runs import Reason, State, key_stored_by_0_1_0, shown_reason
 from tickwheel.model.workflows import Ending, ending_of
 
 
@@ -58,7 +58,7 @@ def a_step_that_is_skipped_twice_has_failed():
     """It was held back by its parent, and is paused when that is mended. Its failure step then runs."""
 
     def old_ending(runs):
-        reasons = {run.reason for run in runs}
+        reasons = {shown_reason(run.reason) for run in runs}
         is_mixed = all(run.state == State.SKIPPED for run in runs) and reasons > {Reason.PARENT_FAILED}
         return Ending.FAILED if is_mixed else ending_of(runs)
 
