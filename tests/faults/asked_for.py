@@ -69,7 +69,9 @@ def check_workflows(case):
             for due in by_due.get(parents[0], ()):
                 wanted = ("failed", "lost", "missed") if after_failure else ("succeeded",)
                 if due <= case.until and all(_outcome(by_due.get(each, {}).get(due)) in wanted for each in parents):
-                    _must_start(case, (job, due), case.records[job, due], ("the step", job, due))
+                    records = case.records[job, due]  # a step that was held back starts as a later attempt
+                    taken_up = [run for run in records if not (run.reason or "").startswith("parent_")]
+                    _must_start(case, (job, due), taken_up or records, ("the step", job, due))
 
 
 def _outcome(records):
