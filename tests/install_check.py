@@ -1,6 +1,7 @@
 """`make install-check`: installs a wheel, and then the last commit by its git URL, and sees each demo work."""
 
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,13 +14,14 @@ from tests.support.waiting import free_port, wait_for
 
 ROOT = Path(__file__).parent.parent
 FROM_GIT = f"git+{ROOT.as_uri()}"
+PIP = [sys.executable, "-m", "pip"]
 
 
 def check(folder, requirement):
-    venv.create(folder / "venv", with_pip=True)
+    venv.create(folder / "venv", symlinks=True)
     programs = folder / "venv" / "bin"
-    install = [programs / "pip", "install", "-q", "--no-compile", "--constraint", ROOT / "requirements.txt"]
-    subprocess.run([*install, requirement], check=True, cwd=folder)
+    install = [*PIP, "--python", programs / "python", "install", "-q", "--no-compile"]
+    subprocess.run([*install, "--constraint", ROOT / "requirements.txt", requirement], check=True, cwd=folder)
     url, output = f"http://127.0.0.1:{(port := free_port())}", folder / "output"
     with output.open("w") as file:
         demo = subprocess.Popen(
@@ -44,10 +46,20 @@ def check(folder, requirement):
     print(f"{requirement}: the demo runs, with its console and translations")
 
 
+def copy_sources(folder):
+    """A build in place would rewrite the console's files under any tests that are running."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+
+
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         wheel_folder, git_folder = Path(scratch, "wheel"), Path(scratch, "git")
-        subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", wheel_folder, ROOT], check=True)
+        copy_sources(sources := Path(scratch, "sources"))
+        subprocess.run([*PIP, "wheel", "-q", "--no-deps", "-w", wheel_folder, sources], check=True)
         (wheel,) = wheel_folder.glob("*.whl")
         check(wheel_folder, f"{wheel}[postgres,mysql]")
         check(git_folder, FROM_GIT)
