@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -6,16 +7,33 @@ import pytest
 
 from tests.support.databases import SERVERS
 from tests.support.server import ServerProcess
-from tests.support.world import World
+from tests.support.templates import migrated_database, migrated_sqlite
+from tests.support.world import ADMIN_PASSWORD, World
+from tickwheel.service.people import users
 
 # A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """The cycle collector would walk all that was imported again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def skip_without(program, what):
     """Where CI has installed everything, a missing program is a failure."""
     if not program:
         (pytest.fail if os.environ.get("TICKWHEEL_TEST_ALL") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def admin_password_hashed_once():
+    """Argon2 is slow on purpose, and every world starts with the same password."""
+    hash_anew, hashed = users.hash_password, users.hash_password(ADMIN_PASSWORD)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(users, "hash_password", lambda text: hashed if text == ADMIN_PASSWORD else hash_anew(text))
+        yield
 
 
 def _database_server(kind):
@@ -42,6 +60,14 @@ def db_url(request, tmp_path):
     return request.getfixturevalue(request.param).new_database()
 
 
+@pytest.fixture(params=["sqlite", "postgresql", "mysql"])
+def migrated_url(request, tmp_path):
+    """A database of each kind that has its tables."""
+    if request.param == "sqlite":
+        return migrated_sqlite(tmp_path)
+    return migrated_database(request.getfixturevalue(request.param))
+
+
 @pytest.fixture
 def server(tmp_path):
     """A server process on SQLite, with `url`, the administrator's `token` and a `client`."""
@@ -60,14 +86,14 @@ def expected_errors(caplog):
 
 
 @pytest.fixture
-async def world(db_url, expected_errors):
+async def world(migrated_url, expected_errors):
     """A node in this process with a driven clock, on each kind of database."""
-    async with World(db_url) as started:
+    async with World(migrated_url) as started:
         yield started
 
 
 @pytest.fixture
 async def sqlite_world(tmp_path, expected_errors):
     """The same on SQLite alone, for what does not depend on the database."""
-    async with World(f"sqlite:///{tmp_path}/tickwheel.db") as started:
+    async with World(migrated_sqlite(tmp_path)) as started:
         yield started

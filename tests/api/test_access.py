@@ -30,7 +30,8 @@ async def test_every_route_but_the_health_checks_needs_a_token(world):
         assert name in document["components"]["schemas"]
 
 
-async def test_without_a_token_given_one_is_made_up_and_shown_once(world, capsys, tmp_path):
+async def test_without_a_token_given_one_is_made_up_and_shown_once(sqlite_world, capsys, tmp_path):
+    world = sqlite_world
     await world.stop()
     path = tmp_path / "fresh.db"
     world.settings = replace(world.settings, admin_token=None, admin_password=None, db=f"sqlite:///{path}")

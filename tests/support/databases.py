@@ -129,9 +129,9 @@ class DatabaseServer:
         if processes:
             self.process.wait()
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"test{next(self._numbers)}"
-        sql(self.url(self.admin_database), f"CREATE DATABASE {name}")
+        sql(self.url(self.admin_database), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
 
