@@ -1,14 +1,19 @@
 PYTHON ?= python3
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint install-check bench faults simulate interop pins
+.PHONY: venv demo test lint install-check bench faults simulate interop pins
 
 demo: $(READY)
 	$(BIN)/tickwheel demo
 
+venv: $(READY)
+
+# More workers than cores, since many tests wait for a process or a lease. They start hundreds of processes, which
+# must not each compile the source anew.
 test: $(READY)
-	$(BIN)/pytest -n 3 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
