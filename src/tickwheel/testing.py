@@ -2,13 +2,17 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
-from tickwheel.executor.handlers import Handler, params_text
+from tickwheel.errors import NotFound
+from tickwheel.executor.handlers import Ending, Handler
+from tickwheel.executor.results import StepResult
 from tickwheel.executor.run import Run, capture_logging
+from tickwheel.executor.values import params_text, to_json
 from tickwheel.model.values import to_ms
 from tickwheel.wire import Order
 
@@ -21,6 +25,9 @@ class RunFields(TypedDict, total=False):
     shard_index: int
     shard_total: int
     parents: dict[str, str]
+    results: Mapping[str, Iterable[object]]
+    """By job, what each of its shards returned. An exception stands for one that failed."""
+    root_params: object
     cancelled: bool
 
 
@@ -33,6 +40,19 @@ class Result:
     log: str = ""
     progress: list[float] = field(default_factory=list)
     cancelled: bool = False
+    value: Any = None
+    """What the handler returned, as plain JSON data."""
+    value_error: str | None = None
+    """Why that could not be stored."""
+    retry: int | Literal["never"] | None = None
+    """Where the handler chose: no retry, or the milliseconds until it."""
+    workflows: "_Earlier" = field(default_factory=lambda: _Earlier({}, ""), repr=False)
+
+    def _ended(self, ending: Ending) -> "Result":
+        self.succeeded, self.message, text, self.value_error, self.retry = ending
+        if self.succeeded and self.value_error is None:
+            self.value = self.message if text is None else json.loads(text)
+        return self
 
     def write(self, text: str) -> None:
         self.log += text
@@ -41,20 +61,37 @@ class Result:
         self.progress.append(fraction)
 
 
+@dataclass
+class _Earlier:
+    values: Mapping[str, Iterable[object]]
+    params: str
+
+    def results(self, run_id: int, job: str, cursor: str | None) -> tuple[list[StepResult[Any]], None]:
+        if job not in self.values:
+            raise NotFound(f"the test gave no results of {job!r}; pass results={{{job!r}: [...]}}")
+        return [
+            StepResult(index, False, error=str(value))
+            if isinstance(value, BaseException)
+            else StepResult(index, True, json.loads(to_json(value)))
+            for index, value in enumerate(self.values[job])
+        ], None
+
+    def root_params(self, order: Order) -> str:
+        return self.params
+
+
 def call(function: Callable[..., Any], params: object = "", **fields: Unpack[RunFields]) -> Result:
     """Run a plain or `async` handler in this thread. `params` is text, or anything that can be written as JSON."""
     if inspect.iscoroutinefunction(function):
         return asyncio.run(call_async(function, params, **fields))
     handler, run, result = _prepare(function, params, **fields)
-    result.succeeded, result.message = handler.call(run)
-    return result
+    return result._ended(handler.call(run))
 
 
 async def call_async(function: Callable[..., Any], params: object = "", **fields: Unpack[RunFields]) -> Result:
     """Run an `async` handler on the test's own event loop."""
     handler, run, result = _prepare(function, params, **fields)
-    result.succeeded, result.message = await handler.call_async(run)
-    return result
+    return result._ended(await handler.call_async(run))
 
 
 def _prepare(
@@ -68,12 +105,16 @@ def _prepare(
     shard_index: int = 0,
     shard_total: int = 1,
     parents: dict[str, str] | None = None,
+    results: Mapping[str, Iterable[object]] | None = None,
+    root_params: object = None,
     cancelled: bool = False,
 ) -> tuple[Handler, Run, Result]:
     capture_logging()
-    handler = Handler(job, function)
+    handler = Handler(job, function, retry_on=getattr(function, "retry_on", None))
     handler.prepare()
     due_ms = to_ms(due_at or datetime.now(UTC))
-    order = Order(id, job, job, params_text(params), due_ms, attempt, shard_index, shard_total, 0, parents=parents)
-    result = Result(cancelled=cancelled)
+    text = params_text(params)
+    parents = parents if parents is not None or root_params is None else {}
+    order = Order(id, job, job, text, due_ms, attempt, shard_index, shard_total, 0, parents=parents)
+    result = Result(cancelled=cancelled, workflows=_Earlier(results or {}, params_text(root_params or "")))
     return handler, Run(order, result), result

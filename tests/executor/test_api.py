@@ -84,7 +84,7 @@ def test_params_and_endings(handler, params, succeeded, words):
 def test_a_job_is_declared_as_plain_json():
     executor = Executor("app")
     fields = {"every": timedelta(minutes=90), "zone": ZoneInfo("Asia/Shanghai"), "tags": {"b", "a"}}
-    assert executor.job(**fields, params=Batch("cn"))(by_dataclass) is by_dataclass
+    assert executor.job(**fields, params=Batch("cn"))(by_dataclass)(None, Batch("de")) == "de"
     assert executor.jobs == [
         {
             "name": "by_dataclass",

@@ -7,7 +7,8 @@ from tests.simulation.driven_time import sleep_ms
 from tests.simulation.executors import XXL_TOKEN
 from tests.simulation.facts import START, Request
 from tickwheel.errors import TickwheelError, Unavailable
-from tickwheel.model.documents import Backfill, Drain, Trigger, validate_document
+from tickwheel.model.documents import Backfill, Drain, validate_document
+from tickwheel.model.tasks import Trigger
 from tickwheel.service.callers import app_caller
 
 STEPS = {}
@@ -175,7 +176,9 @@ async def trigger(world, job, times=1, by_app=False, executor=None):
     def once():
         asked = Trigger(params=f"trigger {next(world.numbers)}", executor=chosen)
         value = {"params": asked.params, "executor": chosen, "by_app": by_app}
-        return _request(world, "trigger", job, value, lambda services: services.fires.trigger(caller, app, job, asked))
+        return _request(
+            world, "trigger", job, value, lambda services: services.triggers.trigger(caller, app, job, asked)
+        )
 
     await asyncio.gather(*(once() for _ in range(times)))
 

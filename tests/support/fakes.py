@@ -90,9 +90,19 @@ class FakeNative:
         number = await self._send(**fields)
         await until(lambda: self.acknowledged >= number or not self.connected)
 
-    async def finish(self, run_id, outcome="succeeded", message=None):
+    async def finish(self, run_id, outcome="succeeded", message=None, *, retry=None):
         self.held.discard(run_id)
-        await self.report(results=[[run_id, outcome, JUST_NOW, JUST_NOW, message]])
+        await self.report(results=[[run_id, outcome, JUST_NOW, JUST_NOW, message, None, retry]])
+        await self.world.settle()
+
+    async def give(self, run_id, value):
+        """The run succeeds, and returns this."""
+        self.held.discard(run_id)
+        text, size = json.dumps(value), wire.MAX_CHUNK_CHARS
+        is_long = len(text) > wire.SHORT_RESULT_CHARS
+        parts = [[run_id, start, text[start : start + size]] for start in range(0, len(text) * is_long, size)]
+        stored = [None, len(text)] if is_long else [text]
+        await self.report(value_parts=parts, results=[[run_id, "succeeded", JUST_NOW, JUST_NOW, text[:99], stored]])
         await self.world.settle()
 
     async def leave(self):

@@ -35,10 +35,10 @@ async def take_up(book: Book, failures: list[Failure]) -> None:
         wider = _wider(failure)
         if is_outage and failure.reason in _SCHEDULER_AWAY and wider and wider not in current:
             current[wider] = book.open(*wider, IncidentCause.MISSED)
-        if wider in current:
+        if wider in current and not failure.first_task_id:
             book.fold(current[wider], app_id, job_id, failure.run_count, failure.failed_at)
             continue
-        may_be_a_restart = failure.reason in _EXECUTOR_AWAY
+        may_be_a_restart = failure.reason in _EXECUTOR_AWAY and not failure.first_task_id
         incident = current.get((app_id, job_id, FAILING))
         if incident is None:
             incident = book.open(app_id, job_id, FAILING, _cause(failure), flapping=job_id in flapping)
@@ -78,5 +78,8 @@ def _count(incident: Incident, failure: Failure) -> None:
     incident.run_count += failure.run_count
     incident.cause, incident.run_id = _cause(failure), failure.run_id
     incident.message = failure.message or failure.reason
+    if failure.first_task_id and failure.last_task_id:
+        incident.first_task_id = min(incident.first_task_id or failure.first_task_id, failure.first_task_id)
+        incident.last_task_id = max(incident.last_task_id or 0, failure.last_task_id)
     if failure.due_at >= incident.due_at:
         incident.due_at, incident.fire_key = failure.due_at, failure.fire_key

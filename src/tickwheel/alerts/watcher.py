@@ -62,6 +62,8 @@ class Watcher:
         # Only in memory, so that executors get their full time to call a node that has just taken over.
         self._missing_since: dict[int, int] = {}
         self._missing_at: dict[int, int] = {}
+        self._unmended: dict[int, int] = {}
+        """By incident, the run that kept it open at the last look."""
 
     def forget(self) -> None:
         self._missing_since, self._missing_at, self._calendars_seen = {}, {}, None
@@ -265,6 +267,8 @@ class Watcher:
         standings = {each.incident_id: each for each in await incidents.standings(tx, reviewed, now)}
         verdicts: dict[int, Resolution | None] = {}
         for incident in page:
+            if incident.first_task_id and incident.id in standings:
+                standings[incident.id] = await self._standing_of_tasks(tx, incident, standings[incident.id])
             if incident.topic == IncidentCause.MISSED and now - incident.last_at >= STEADY_MS:
                 verdicts[incident.id] = Resolution.ENDED
             elif incident.id in standings and (resolution := _resolution(incident, standings[incident.id], now)):
@@ -276,6 +280,12 @@ class Watcher:
                 if (age >= RESTART_MS and incident.app_id not in unsettled) or incident.app_id in outages:
                     verdicts[incident.id] = None
         return verdicts
+
+    async def _standing_of_tasks(self, tx: Tx, incident: Incident, job: Standing) -> Standing:
+        """Another task's success says nothing of one that has failed, and nor does a pause."""
+        if run_id := await incidents.unmended_task(tx, incident, self._unmended.pop(incident.id, None)):
+            self._unmended[incident.id] = run_id
+        return job._replace(succeeded_at=None if run_id else self.now(), paused_at=None)
 
     async def _remind_and_clear(self) -> bool:
         async with self.db.read() as tx:

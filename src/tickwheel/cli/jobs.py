@@ -60,6 +60,7 @@ def _schedule(job: "JobInfo") -> str:
         job.working_day and f"working day {job.working_day}",
         job.calendar and f"calendar {job.calendar}",
         job.depends_on and f"after {one_line(', '.join(job.depends_on))}",
+        job.for_each and f"for each of {one_line(job.for_each)}",
     )
     return ", ".join(part for part in parts if part)
 

@@ -14,17 +14,19 @@ import urllib3
 from pydantic import TypeAdapter, ValidationError
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationParseError
 
-from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable
+from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable, error_for
 from tickwheel.model.documents import (
     Page,
 )
 from tickwheel.model.fields import NAME, describe
+from tickwheel.model.tasks import timer_name
 from tickwheel.model.values import excerpt
 
 T = TypeVar("T")
 
 DEFAULT_SERVER = "http://127.0.0.1:8080"
 CONNECT_TIMEOUT_SECONDS = 3
+SHORT_BODY_BYTES = 16_384
 HEADER_VALUE = re.compile(r"[!-~]*")
 _NODE_IS_DOWN = (502, 503, 504)
 
@@ -44,7 +46,7 @@ class Connection:
         if not HEADER_VALUE.fullmatch(self._token):
             raise Invalid("the token holds a space or a character that is not ASCII; check TICKWHEEL_TOKEN")
         timeout = urllib3.Timeout(connect=CONNECT_TIMEOUT_SECONDS, read=timeout_seconds)
-        self._pool = urllib3.PoolManager(retries=False, timeout=timeout, maxsize=8)
+        self._pool = urllib3.PoolManager(retries=False, timeout=timeout, maxsize=1024)
 
     def __enter__(self) -> Self:
         return self
@@ -79,8 +81,7 @@ class Connection:
 
         `body` is a model or plain data. `repeatable` says that a write may be sent to the next server after no answer.
         """
-        given = {name: value for name, value in (query or {}).items() if value is not None}
-        target = f"/api/v1{path}?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
+        target = f"/api/v1{path}{self.query_text(query or {})}"
         content = None if body is None else _adapter(type(body)).dump_json(body, exclude_defaults=True)
         data = self._send(method, target, content, headers, repeatable) or b"null"
         try:
@@ -88,6 +89,17 @@ class Connection:
         except ValidationError as error:
             problem = describe(error.errors()[:1])
             raise TickwheelError(f"{self._servers[0]} does not answer like a Tickwheel server: {problem}") from None
+
+    @staticmethod
+    def query_text(query: dict[str, Any]) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        return f"?{urlencode(given, doseq=True, errors='replace')}".removesuffix("?")
+
+    @staticmethod
+    def key_header(key: str) -> dict[str, str]:
+        if not HEADER_VALUE.fullmatch(key):
+            raise Invalid(f"the idempotency key {excerpt(key)} must be ASCII characters without spaces")
+        return {"Idempotency-Key": key}
 
     def _send(
         self,
@@ -106,7 +118,7 @@ class Connection:
         servers, failures = self._servers, []
         for index, server in enumerate(servers):
             # Each write has only the time for connecting. As a file a large body goes in many, and not in one.
-            content = io.BytesIO(body) if body else None
+            content = io.BytesIO(body) if body and len(body) > SHORT_BODY_BYTES else body
             try:
                 response = self._pool.request(method, server + target, body=content, headers=headers, redirect=False)
             except ConnectTimeoutError as error:  # also a refusal or an unknown host: nothing was sent
@@ -133,8 +145,7 @@ class Connection:
             detail = str(response.json()["detail"])
         if response.status == Unauthorized.status and not self._token:
             detail = "no token was given; set TICKWHEEL_TOKEN"
-        kinds = {kind.status: kind for kind in TickwheelError.__subclasses__() if kind.__module__ == Invalid.__module__}
-        return (Unavailable if response.status in _NODE_IS_DOWN else kinds.get(response.status, TickwheelError))(detail)
+        return error_for(Unavailable.status if response.status in _NODE_IS_DOWN else response.status, detail)
 
 
 def _base_url(text: str) -> str:
@@ -158,6 +169,10 @@ def app_path(app: str) -> str:
 
 def job_path(app: str, job: str) -> str:
     return f"{app_path(app)}/jobs/{segment(job)}"
+
+
+def timer_path(app: str, job: str, timer: str) -> str:
+    return f"{job_path(app, job)}/timers/{quote(timer_name(timer), safe='')}"
 
 
 _cached_adapter = cache(TypeAdapter)

@@ -1,18 +1,18 @@
 """The calls of the REST API, by name."""
 
 import json
-import uuid
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import islice
 from types import NoneType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
 from tickwheel.client.alerts import AlertCalls
-from tickwheel.client.connection import HEADER_VALUE, app_path, job_path, segment
-from tickwheel.errors import Invalid, Unavailable
+from tickwheel.client.connection import app_path, job_path, segment
+from tickwheel.client.triggers import TriggerCalls
+from tickwheel.errors import Unavailable
 from tickwheel.model.apps import AppInfo, ExecutorInfo, NodeInfo
 from tickwheel.model.calendars import CalendarDay, CalendarInfo
 from tickwheel.model.cluster import ClusterInfo
@@ -31,15 +31,14 @@ from tickwheel.model.documents import (
     Runs,
     Step,
     Times,
-    Trigger,
     validate,
 )
 from tickwheel.model.jobs import JobBody, JobInfo, JobVersion
 from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import LogPage, RunInfo
+from tickwheel.model.tasks import Count, JobNames
 from tickwheel.model.totals import Total
 from tickwheel.model.users import AuditEntry, TokenInfo, UserBody, UserInfo
-from tickwheel.model.values import excerpt
 from tickwheel.model.why import Explanation
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ T = TypeVar("T")
 _BODY = TypeAdapter(JobBody)
 
 
-class Client(AlertCalls):
+class Client(AlertCalls, TriggerCalls):
     """Each method is one call of the API."""
 
     def ready(self) -> bool:
@@ -156,22 +155,11 @@ class Client(AlertCalls):
     def resume(self, app: str, job: str) -> JobInfo:
         return self.request(JobInfo, "POST", f"{job_path(app, job)}/resume")
 
-    def trigger(
-        self,
-        app: str,
-        job: str,
-        params: str | None = None,
-        *,
-        executor: str | None = None,
-        idempotency_key: str | None = None,
-    ) -> list[RunInfo]:
-        """Fire the job now. Calls with the same key make one fire."""
-        key = idempotency_key or uuid.uuid4().hex
-        if not HEADER_VALUE.fullmatch(key):
-            raise Invalid(f"the idempotency key {excerpt(key)} must be ASCII characters without spaces")
-        body = _body(Trigger, params=params, executor=executor)
-        path = f"{job_path(app, job)}/trigger"
-        return self.request(Runs, "POST", path, body=body, headers={"Idempotency-Key": key}, repeatable=True).runs
+    def change_jobs(self, app: str, action: Literal["pause", "resume", "delete"], jobs: Iterable[str]) -> int:
+        """All these jobs, or none. Returns how many."""
+        return self.request(
+            Count, "POST", f"/jobs/{segment(action)}", body=_body(JobNames, app=app, jobs=list(jobs))
+        ).count
 
     def backfill(
         self,
@@ -216,9 +204,9 @@ class Client(AlertCalls):
     def log(self, run_id: int, offset: int = 0) -> LogPage:
         return self.request(LogPage, "GET", f"/runs/{run_id:d}/log", {"offset": offset})
 
-    def kill(self, run_id: int) -> list[RunInfo]:
+    def kill(self, run_id: int, *, whole_fire: bool = False) -> list[RunInfo]:
         """The runs that the kill reached: an XXL executor ends all that it has of the job."""
-        return self.request(Runs, "POST", f"/runs/{run_id:d}/kill").runs
+        return self.request(Runs, "POST", f"/runs/{run_id:d}/kill", {"whole_fire": whole_fire or None}).runs
 
     def fire(self, run_id: int) -> list[RunInfo]:
         """Every shard and attempt of this run's fire. The fire is over when none of them is open."""
@@ -227,6 +215,10 @@ class Client(AlertCalls):
     def rerun(self, run_id: int) -> list[RunInfo]:
         """One more attempt at this run's shard alone."""
         return self.request(Runs, "POST", f"/runs/{run_id:d}/rerun").runs
+
+    def rerun_failed(self, run_id: int) -> int:
+        """One more attempt at each shard of this run's fire that went wrong. Returns how many."""
+        return self.request(Count, "POST", f"/runs/{run_id:d}/rerun-failed").count
 
     def resume_workflow(self, run_id: int) -> list[RunInfo]:
         """Run again what failed in this run's workflow. The steps after it follow."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -18,6 +19,7 @@ from tickwheel.engine.stats import Stats
 from tickwheel.loops.alarms import Alarm, Signal
 from tickwheel.loops.tasks import Tasks
 from tickwheel.schedule.shapes import NEVER
+from tickwheel.store.runs.calls import Answer, Call
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +63,10 @@ class Host:
         self.leadership_alarm = Alarm()
         self.addresses: dict[int, str] = {}
         """Where the leaders of other nodes' apps are, as last read."""
+        self.revision = 0
+        """Rises whenever an app that this node leads, its token or one of its jobs may have changed."""
+        self.awaited: dict[int, set[asyncio.Event]] = {}
+        """By run, the events to set once its end is stored."""
         self.lease_until: float = 0
         """On the monotonic clock. After it, another node may have taken over, and nothing is sent."""
 
@@ -71,6 +77,7 @@ class Host:
         self.unread: set[int] = set()
         """The apps that may have notes."""
         self.wanting_reads: dict[App, None] = {}
+        self.calls: dict[App, deque[tuple[Call, asyncio.Future[Answer | None]]]] = {}
         self.successors: dict[App, str | None] = {}
         """Apps to give up with their next commit, and to which node."""
         self.leaving: set[App] = set()
@@ -171,6 +178,13 @@ class Host:
             settle(False)
         return future
 
+    def ask(self, app: App, call: Call) -> asyncio.Future[Answer | None]:
+        """Have the call answered in the next commit. None if this node has lost the app, and has done nothing."""
+        future = asyncio.get_running_loop().create_future()
+        self.calls.setdefault(app, deque()).append((call, future))
+        self.recorder_alarm.ring()
+        return future
+
     def wake(self, app_ids: set[int]) -> None:
         """Notes for these apps have been committed: tell whoever leads them."""
         self.expect_notes(app_ids)
@@ -235,10 +249,15 @@ class Host:
         app = self.apps.get(app_id)
         return app if app is not None and app.is_sending else None
 
+    def knows_of_no_change(self, app_id: int, revision: int) -> bool:
+        """Whether what was read of the app under that `revision` still holds. Only its leader can tell."""
+        return revision == self.revision and self.serving(app_id) is not None and self.holds_lease()
+
     def adopt(self, stored: StoredApp, zone: str) -> None:
         app = self.apps[stored.row.id] = App(stored.row.id, stored.row.name, stored.claim.epoch, zone, self.stats)
         self._executor_links[app] = {}
         self.ids_are_stale = True
+        self.revision += 1
         self.tell(app, App.recover, stored)
         self.expect_notes({app.id})
 
@@ -272,6 +291,9 @@ class Host:
             link.close()
         for waiter in app.waiters():
             waiter(False)
+        for _, future in self.calls.pop(app, ()):
+            if not future.done():
+                future.set_result(None)
         self.leadership_alarm.ring()
         self.changed.ring()
 

@@ -9,6 +9,7 @@ from enum import IntEnum
 from tickwheel.engine.planning.plans import UNREADABLE
 from tickwheel.model.runs import Cause, Detail, Origin, Reason, State
 from tickwheel.store.runs.ledger import NO_INPUTS, Inputs
+from tickwheel.wire import Value
 
 
 class Phase(IntEnum):
@@ -44,6 +45,8 @@ _SCHEDULED, _WAITING, _RUNNING = State.SCHEDULED, State.WAITING, State.RUNNING
 KEEPING = frozenset({Reason.PAUSED, Reason.HELD, Reason.RESTORED, Reason.CLOCK_STEP})
 """A run that waits for one of these is *kept*: it is in nobody's way, and uses up no grace."""
 
+SHORT_PARAMS_CHARS = 200
+
 Fires = dict["Fire", None]
 """Fires in their order."""
 
@@ -53,7 +56,7 @@ class Job:
 
     __slots__ = (
         "active", "backfills", "children", "deleted", "free_since", "id", "kept", "name", "params", "parked",
-        "paused_at", "plan", "planned", "planned_at", "queue", "script_updated_at", "stopped_at", "used",
+        "paused_at", "plan", "planned", "planned_at", "queue", "retired", "script_updated_at", "stopped_at", "used",
     )  # fmt: skip
 
     def __init__(self, job_id: int, name: str) -> None:
@@ -64,6 +67,8 @@ class Job:
         self.script_updated_at = 0
         self.paused_at: int | None = None
         self.deleted = False
+        self.retired = False
+        """Deleted only because its code no longer declares it, so it may come back."""
         self.stopped_at = 0
         """When it was paused or deleted, if it is."""
         self.children: Sequence[tuple[int, int]] = ()
@@ -87,8 +92,8 @@ class Job:
 
 class Fire:
     __slots__ = (
-        "asked_at", "begun", "cause", "count", "due", "grace", "home", "in_order", "inputs", "job", "key", "last_due",
-        "open", "origin", "params", "runs", "takes_queue_slot",
+        "asked_at", "begun", "cause", "count", "due", "grace", "home", "in_order", "inputs", "is_whole", "job", "key",
+        "last_due", "open", "origin", "params", "runs", "takes_queue_slot",
     )  # fmt: skip
 
     def __init__(self, job: Job, due: int, grace: int, cause: Cause = _SCHEDULE, key: int = 0) -> None:
@@ -111,6 +116,8 @@ class Fire:
         self.open = 0
         self.begun = False
         """Some run of it has been, or may have been, sent."""
+        self.is_whole = False
+        """For a fan-out in portions: it is known that every item has its run."""
         self.takes_queue_slot = False
         self.in_order = cause is _MISFIRE
         """It waits for its turn whatever the overlap policy."""
@@ -128,6 +135,12 @@ class Fire:
         return (self.cause is _SCHEDULE or self.cause is _MISFIRE) and self.asked_at is None
 
     @property
+    def short_root_params(self) -> str | None:
+        """Long ones are not repeated for each item of a fan-out."""
+        text = self.inputs.root_params
+        return text if self.inputs.items_from is None or len(text or "") <= SHORT_PARAMS_CHARS else None
+
+    @property
     def stems_from_schedule(self) -> bool:
         """Whether it is a due time of a recurring schedule, or follows one. Only those may be dropped as stale."""
         return self.origin is None and self.asked_at is None
@@ -135,17 +148,19 @@ class Fire:
 
 class Run:
     __slots__ = (
-        "attempt", "batch", "end_reason", "executor", "finished_at", "fire", "id", "message", "outcome", "phase",
-        "progress", "ready", "sent_at", "shard", "since", "started_at", "stop_reason", "total", "uncounted",
-        "wait_reason", "watch",
+        "attempt", "batch", "end_reason", "executor", "finished_at", "fire", "id", "message", "outcome", "params",
+        "phase", "progress", "ready", "sent_at", "shard", "since", "started_at", "stop_reason", "total", "uncounted",
+        "value", "wait_reason", "watch",
     )  # fmt: skip
 
     def __init__(
         self, fire: Fire, ready: int, shard: int = 0, total: int = 1, attempt: int = 1, phase: Phase = PLANNED
     ) -> None:
         self.id = 0
-        """Given when its row is first written."""
+        """Given when its row is first written, unless a caller had to be told it before."""
         self.fire = fire
+        self.params = fire.params
+        """In a fan-out, its item. None for those of its job."""
         self.shard = shard
         self.total = total
         self.attempt = attempt
@@ -168,6 +183,7 @@ class Run:
         """When it was sent or started, on `Clock.elapsed`."""
         self.progress: float | None = None
         self.message: str | None = None
+        self.value: Value | None = None
         self.watch: Watch | None = None
         self.batch = 0
         """The app's commit that has, or will have, its latest change."""
@@ -188,6 +204,11 @@ class Run:
         if self.phase is WAITING:
             return self.wait_reason not in KEEPING
         return self.phase < ENDED and (self.watch is None or not self.watch.absent)
+
+    @property
+    def stands_for_others(self) -> bool:
+        """Whether it is the last shard of a fan-out, some of whose items may have no run yet."""
+        return self.fire.inputs.in_portions and self.shard == self.total - 1 and not self.fire.is_whole
 
     def watched(self) -> Watch:
         if self.watch is None:

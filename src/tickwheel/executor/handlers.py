@@ -6,15 +6,29 @@ import traceback
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
-from tickwheel.errors import Invalid, TickwheelError
+from tickwheel.errors import Fail, Invalid, Retry, TickwheelError
 from tickwheel.executor.run import Run, current
-from tickwheel.model.values import clean_message
+from tickwheel.executor.values import annotation_of, to_json
+from tickwheel.model.values import MAX_RESULT_CHARS, SHORT_TEXT_CHARS, clean_message, delay_ms
 
 Isolation = Literal["process", "thread"]
-Ending = tuple[bool, str | None]
-"""Whether the handler succeeded, and the run's message."""
+RetryOn = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Ending(NamedTuple):
+    succeeded: bool
+    message: str | None
+    json: str | None = None
+    """What the handler returned, unless that is the message."""
+    error: str | None = None
+    """Why there is no such JSON."""
+    retry: int | Literal["never"] | None = None
+
+
+SUCCEEDED = Ending(True, None)
 
 
 class Failure(TickwheelError):
@@ -28,11 +42,13 @@ class Handler:
         function: Callable[..., Any],
         concurrency: int | None = None,
         isolation: Isolation | None = None,
+        retry_on: RetryOn | None = None,
     ) -> None:
         self.name = name
         self.function = function
         self.concurrency = concurrency
         self.isolation = isolation
+        self.retry_on = retry_on
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._invoke = function
         self._close_connections: Callable[[], None] | None = None
@@ -42,6 +58,9 @@ class Handler:
             raise Invalid(f"handler {name!r}: concurrency is a whole number from 1, not {concurrency!r}")
         if isolation not in (None, *typing.get_args(Isolation)):
             raise Invalid(f"handler {name!r}: isolation is 'process' or 'thread', not {isolation!r}")
+        kinds = retry_on if isinstance(retry_on, tuple) else () if retry_on is None else (retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise Invalid(f"handler {name!r}: retry_on is an exception class or a tuple of them, not {retry_on!r}")
         if isolation and self.is_async:
             raise Invalid(f"handler {name!r} is async and runs on the event loop; isolation is for plain functions")
 
@@ -68,13 +87,17 @@ class Handler:
         if read_params:
             self._invoke = lambda run: function(run, read_params(run.params))
 
+    @cached_property
+    def reads_json(self) -> bool:
+        """Whether it takes its params as a typed second argument."""
+        parameters = list(inspect.signature(self.function).parameters.values())
+        return len(parameters) > 1 and self._params_reader(parameters[1]) is not None
+
     def _params_reader(self, parameter: inspect.Parameter) -> Callable[[str], object] | None:
         if parameter.annotation is parameter.empty or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
             return None
-        # Resolve only this annotation: the others may name types that are imported under TYPE_CHECKING.
-        holder = types.SimpleNamespace(__annotations__={"params": parameter.annotation})
         try:
-            model = typing.get_type_hints(holder, getattr(inspect.unwrap(self.function), "__globals__", {}))["params"]
+            model = annotation_of(self.function, parameter.annotation)
         except NameError as error:
             raise Invalid(f"handler {self.name!r}: cannot read the annotation of {parameter.name}: {error}") from None
         models = [kind for kind in (model, *typing.get_args(model)) if _field_names(kind) is not None]
@@ -109,7 +132,7 @@ class Handler:
             finally:
                 self._close_connections()
         except BaseException as error:
-            return _raised(run, error)
+            return _raised(run, error, self.retry_on)
         finally:
             current.reset(token)
 
@@ -137,7 +160,7 @@ class Handler:
         except GeneratorExit:
             raise
         except BaseException as error:  # cancellation too: the task ends here, and the run needs its result
-            return _raised(run, error)
+            return _raised(run, error, self.retry_on)
         finally:
             if current.get() is run._context:  # false when the garbage collector closes an abandoned task
                 current.reset(token)
@@ -151,27 +174,42 @@ def _field_names(kind: object) -> list[str] | None:
 
 
 def _returned(value: object) -> Ending:
-    return True, None if value is None else clean_message(str(value))
+    if value is None:
+        return SUCCEEDED
+    message = clean_message(str(value))
+    if type(value) is str and message == value and 0 < len(value) <= SHORT_TEXT_CHARS:
+        return Ending(True, message)
+    try:
+        text = to_json(value)
+        if len(text) > MAX_RESULT_CHARS:
+            raise Invalid(f"it has {len(text):,} characters as JSON, and the limit is {MAX_RESULT_CHARS:,}")
+    except Invalid as error:
+        return Ending(True, message, error=clean_message(f"the result was not stored, as {error}"))
+    return Ending(True, message, text)
 
 
-def _raised(run: Run, error: BaseException) -> Ending:
+def _raised(run: Run, error: BaseException, retry_on: RetryOn | None) -> Ending:
     if isinstance(error, SystemExit) and not error.code:
-        return True, None
+        return SUCCEEDED
+    retry = _retry_choice(run, error, retry_on)
     if isinstance(error, Failure):
         run._context.write(f"{error}\n")
-        return False, clean_message(str(error))
+        return Ending(False, clean_message(str(error)), retry=retry)
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename == __file__:
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)
     run._context.write("".join(report.format()))
-    return False, clean_message("".join(report.format_exception_only()).strip())
+    message = str(error) if isinstance(error, Fail | Retry) else "".join(report.format_exception_only()).strip()
+    return Ending(False, clean_message(message), retry=retry)
 
 
-def params_text(params: object) -> str:
-    """Params travel as text. A dict, dataclass or model becomes JSON."""
-    if isinstance(params, str):
-        return params
-    from pydantic_core import to_json
-
-    return to_json(params).decode()
+def _retry_choice(run: Run, error: BaseException, retry_on: RetryOn | None) -> int | Literal["never"] | None:
+    if not isinstance(error, Retry):
+        is_final = isinstance(error, Fail) or (retry_on is not None and not isinstance(error, retry_on))
+        return "never" if is_final else None
+    try:
+        return None if error.after is None else delay_ms(error.after)
+    except Invalid as problem:
+        run._context.write(f"Retry: after: {problem}; the job's own delay applies\n")
+        return None

@@ -71,10 +71,10 @@ class Tasks(Runner):
         ledger = self.ledger
         self._running[held] = task
         ledger.post(ledger.started, held, clock())
-        succeeded, message = await self._handlers[held.order.handler].call_async(Run(held.order, held))
+        ending = await self._handlers[held.order.handler].call_async(Run(held.order, held))
         del self._running[held]
         self._tasks.discard(task)
-        ledger.post(ledger.ended, held, succeeded, message, clock())
+        ledger.post(ledger.ended, held, ending, clock())
 
     def interrupt(self, held: Held) -> None:
         self._post(self._loop.call_later, CANCEL_AFTER_SECONDS, self._cancel, held)
@@ -151,5 +151,5 @@ class Threads(Runner):
             if self.waiting:
                 self._wake_one()
             ledger.post(ledger.started, held, clock())
-            succeeded, message = self._handlers[held.order.handler].call(Run(held.order, held))
-            ledger.post(ledger.ended, held, succeeded, message, clock())
+            ending = self._handlers[held.order.handler].call(Run(held.order, held))
+            ledger.post(ledger.ended, held, ending, clock())

@@ -9,10 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tickwheel.executor.handlers import Ending
 from tickwheel.executor.logs import Log
 from tickwheel.executor.outbox import Outbox, clock
+from tickwheel.executor.server import Server
 from tickwheel.model.values import clean_message
-from tickwheel.wire import Order, Result, ResultState, StopReason, script_handler
+from tickwheel.wire import Order, Result, ResultState, StopReason, Value, script_handler
 
 log = logging.getLogger("tickwheel.executor")
 
@@ -115,6 +117,10 @@ class Held:
         self.log: Log | None = None
         self.timer: asyncio.TimerHandle | None = None
 
+    @property
+    def workflows(self) -> Server:
+        return self.ledger.server
+
     def write(self, text: str) -> None:
         self.ledger.post_log(self, text)
 
@@ -123,8 +129,9 @@ class Held:
 
 
 class Ledger:
-    def __init__(self, outbox: Outbox, echo: Callable[[str], None] | None = None) -> None:
+    def __init__(self, outbox: Outbox, server: Server, echo: Callable[[str], None] | None = None) -> None:
         self.loop = asyncio.get_running_loop()
+        self.server = server
         self.post = Mailbox(self.loop).post
         self.offers: dict[str, Offer] = {}
         self.open: dict[int, Held] = {}
@@ -221,22 +228,25 @@ class Ledger:
         if held.open:
             self._outbox.add_progress(held.order.run, fraction)
 
-    def ended(self, held: Held, succeeded: bool, message: str | None, at: int) -> None:
+    def ended(self, held: Held, ending: Ending, at: int) -> None:
         """Called once the handler, and any process that is stopped with it, has ended."""
         if held.timer is not None:
             held.timer.cancel()
-        self._close(held, "succeeded" if succeeded else "failed", message, at)
+        self._close(held, "succeeded" if ending.succeeded else "failed", ending, at)
         self._release(held)
 
-    def _close(self, held: Held, outcome: ResultState, message: str | None, at: int) -> None:
+    def _close(self, held: Held, outcome: ResultState, ending: Ending, at: int) -> None:
         if not held.open:
             return
+        _, message, text, error, retry = ending
         if held.why is not None:
             outcome, cause = STOPPED[held.why]
             message = clean_message(f"{cause}: {message}") if message else cause
+            text = error = retry = None
         held.open = False
         del self.open[held.order.run]
-        self._outbox.add_result(Result(held.order.run, outcome, held.started, at, message))
+        value = Value(text, None, error) if text or error else None
+        self._outbox.add_result(Result(held.order.run, outcome, held.started, at, message, value, retry))
         if self._echo:
             self._echo(f"run {held.order.run} of {held.order.job} {outcome}{f': {message}' if message else ''}\n")
 
@@ -253,7 +263,7 @@ class Ledger:
         held.why = why
         held.cancelled = True
         if self._withdraw(held):
-            self._close(held, "killed", "it had not started", clock())
+            self._close(held, "killed", Ending(False, "it had not started"), clock())
         else:
             held.offer.runner.interrupt(held)
 

@@ -9,7 +9,16 @@ from itertools import chain
 from tickwheel.executor.logs import Log
 from tickwheel.executor.spool import Spool
 from tickwheel.model.values import storable
-from tickwheel.wire import LOG_HEAD_CHARS, LOG_TAIL_CHARS, Report, Result
+from tickwheel.wire import (
+    LOG_HEAD_CHARS,
+    LOG_TAIL_CHARS,
+    MAX_CHUNK_CHARS,
+    SHORT_RESULT_CHARS,
+    LogChunk,
+    Report,
+    Result,
+    Value,
+)
 
 logger = logging.getLogger("tickwheel.executor")
 
@@ -53,6 +62,8 @@ class Outbox:
         self._results: deque[Result] = deque()
         self._behind_log: dict[int, Result] = {}
         """Results that wait until their runs' logs are sent, so that the log of a run that has ended is complete."""
+        self._long: deque[tuple[Result, str, int]] = deque()
+        """Results that wait until their long values are sent, each with the JSON and how much of it has been."""
         self._returned: list[int] = []
         self._announce_drain = False
         self._announce_leave = False
@@ -91,7 +102,10 @@ class Outbox:
 
     def add_result(self, result: Result) -> None:
         self.ended.add(result.run)
-        if result.run in self._logs:
+        if result.value is not None and len(text := result.value.json or "") > SHORT_RESULT_CHARS:
+            result.value = Value(chars=len(text))
+            self._long.append((result, text, 0))
+        elif result.run in self._logs:
             self._behind_log[result.run] = result
         else:
             self._results.append(result)
@@ -119,7 +133,7 @@ class Outbox:
     @property
     def has_news(self) -> bool:
         return bool(self._results or self._started or self._logs or self._progress or self._returned) or (
-            self._announce_drain or self._announce_leave
+            bool(self._long) or self._announce_drain or self._announce_leave
         )
 
     @property
@@ -136,7 +150,7 @@ class Outbox:
         if not self.has_news or self._unacknowledged_chars >= UNACKNOWLEDGED_CHARS:
             return None
         report = Report(number=self._number + 1, clock=clock(), draining=self.draining)
-        room = REPORT_CHARS
+        room = REPORT_CHARS - self._move_long_values(report)
         while self._results and room > 0:
             room -= _add_result(report, self._results.popleft())
         # Shortest first, so that a long log delays no other run's result.
@@ -154,8 +168,8 @@ class Outbox:
         report.started, self._started = list(self._started.items()), {}
         report.progress, self._progress = list(self._progress.items()), {}
         report.returned, self._returned = self._returned, []
-        report.leaving = self._announce_leave and not self._results and not self._logs
-        parts = (report.results, report.logs, report.started, report.progress, report.returned)
+        report.leaving = self._announce_leave and not (self._results or self._logs or self._long)
+        parts = (report.results, report.logs, report.value_parts, report.started, report.progress, report.returned)
         if not (any(parts) or self._announce_drain or report.leaving):
             return None
         self._announce_drain = False
@@ -165,6 +179,19 @@ class Outbox:
         self.unacknowledged.append((report, chars))
         self._unacknowledged_chars += chars
         return report
+
+    def _move_long_values(self, report: Report) -> int:
+        """They take about half of a report, in turns, so that other results never wait long. Returns how much."""
+        moved = 0
+        while self._long and moved < REPORT_CHARS // 2:
+            result, text, start = self._long.popleft()
+            report.value_parts.append(LogChunk(result.run, start, part := text[start : start + MAX_CHUNK_CHARS]))
+            moved += len(part)
+            if start + len(part) < len(text):
+                self._long.append((result, text, start + len(part)))
+            else:
+                self.add_result(result)
+        return moved
 
     def _move_log(self, log: Log, report: Report, room: int) -> int:
         before = log.size
@@ -190,10 +217,10 @@ class Outbox:
             stored.append(report.results)
         self.ended.difference_update([result.run for result in chain.from_iterable(stored)])
         if self.has_news:
-            self._wake(bool(self._results or self._behind_log))
+            self._wake(bool(self._results or self._behind_log or self._long))
 
 
 def _add_result(report: Report, result: Result) -> int:
     """Returns the room that it takes."""
     report.results.append(result)
-    return RESULT_CHARS + len(result.message or "")
+    return RESULT_CHARS + len(result.message or "") + len((result.value and result.value.json) or "")

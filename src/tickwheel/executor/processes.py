@@ -13,6 +13,7 @@ import msgspec
 
 from tickwheel.errors import Unavailable
 from tickwheel.executor.children import Child, Nursery, describe_exit
+from tickwheel.executor.handlers import Ending
 from tickwheel.executor.ledger import Held, Ledger, Runner
 from tickwheel.executor.outbox import clock
 from tickwheel.executor.settings import Settings
@@ -69,17 +70,18 @@ class Worker(asyncio.Protocol):
         if (held := self.held) is None:
             return
         if self._done is not None:
-            message = self._done.message
+            message = self._done.ending.message
         elif held.cancelled:
             message = "its worker process was ended"
         else:
             message = f"its worker process {describe_exit(status)}"
             if status == -signal.SIGKILL:
                 message += ", which is how the system ends a process when memory runs out"
-        self._ledger.ended(held, False, message, clock())
+        self._ledger.ended(held, Ending(False, message), clock())
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
+        self._transport.write(encode(self._ledger.server.access) + b"\n")  # type: ignore[union-attr]
         if self.retiring:
             self._hang_up()
 
@@ -109,7 +111,7 @@ class Worker(asyncio.Protocol):
                 self._child.flush_output()
                 self.held = None
                 self._pool.employ(self)
-                self._ledger.ended(held, message.succeeded, message.message, clock())
+                self._ledger.ended(held, message.ending, clock())
 
     def eof_received(self) -> None:
         self._pool.set_aside(self)
@@ -201,7 +203,7 @@ class Processes(Runner):
             log.error("%s", self._trouble)
         self._first_start.set()
         if self.waiting:  # each failed start fails one waiting run, so that none waits for ever
-            self.ledger.ended(self.waiting.popleft(), False, self._trouble, clock())
+            self.ledger.ended(self.waiting.popleft(), Ending(False, self._trouble), clock())
 
     def _spawn(self) -> None:
         try:

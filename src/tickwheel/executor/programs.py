@@ -9,10 +9,11 @@ from pathlib import Path
 
 from tickwheel.executor.allowance import INTERPRETERS
 from tickwheel.executor.children import Child, Nursery, describe_exit
+from tickwheel.executor.handlers import Ending
 from tickwheel.executor.ledger import Held, Ledger, Runner
 from tickwheel.executor.outbox import clock
 from tickwheel.executor.settings import Settings
-from tickwheel.model.values import clean_message, from_ms
+from tickwheel.model.values import clean_message, from_ms, run_key
 from tickwheel.wire import Order
 
 SHORTEST_UNMISTAKABLE_TOKEN = 12
@@ -46,12 +47,12 @@ class Programs(Runner):
             try:
                 child = self._children[held] = self._start(held, files)
             except (OSError, ValueError) as error:
-                self.ledger.ended(held, False, clean_message(f"could not start: {error}"), clock())
+                self.ledger.ended(held, Ending(False, clean_message(f"could not start: {error}")), clock())
                 return
             self.ledger.started(held, clock())
             status = await child.wait()
         del self._children[held]
-        self.ledger.ended(held, status == 0, describe_exit(status) if status else None, clock())
+        self.ledger.ended(held, Ending(status == 0, describe_exit(status) if status else None), clock())
 
     def _start(self, held: Held, files: ExitStack) -> Child:
         env = _environment(held.order, self._settings.token)
@@ -98,6 +99,7 @@ def _environment(order: Order, token: str) -> dict[str, str]:
 
     return {name: value for name, value in os.environ.items() if not is_secret(name, value)} | {
         "TICKWHEEL_RUN_ID": str(order.run),
+        "TICKWHEEL_RUN_KEY": run_key(order.job_id, order.due_at, order.fire_key, order.shard_index),
         "TICKWHEEL_RUN_JOB": order.job,
         "TICKWHEEL_RUN_DUE_AT": from_ms(order.due_at).isoformat(),
         "TICKWHEEL_RUN_ATTEMPT": str(order.attempt),

@@ -3,13 +3,30 @@
 import logging
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tickwheel.errors import Invalid
-from tickwheel.model.values import from_ms
+from tickwheel.executor.results import StepResult, StepResults
+from tickwheel.model.values import from_ms, run_key
 
 if TYPE_CHECKING:
     from tickwheel.wire import Order
+
+
+class Declared(Protocol):
+    """A function that `@executor.job` or `@executor.task` has declared."""
+
+    job_name: str
+
+    def read_result(self, value: Any, /) -> Any: ...
+
+
+class Workflows(Protocol):
+    """Where a step gets what came before it."""
+
+    def results(self, run_id: int, job: str, cursor: str | None) -> tuple[list[StepResult[Any]], str | None]: ...
+    def root_params(self, order: "Order") -> str: ...
 
 
 class RunContext(Protocol):
@@ -17,6 +34,8 @@ class RunContext(Protocol):
 
     @property
     def cancelled(self) -> bool: ...
+    @property
+    def workflows(self) -> Workflows: ...
     def write(self, text: str) -> None: ...
     def advance(self, fraction: float) -> None: ...
 
@@ -52,6 +71,12 @@ class Run:
         return from_ms(self._order.due_at)
 
     @property
+    def key(self) -> str:
+        """The same for every attempt, and for no other shard or fire. Use it to make the work safe to repeat."""
+        order = self._order
+        return run_key(order.job_id, order.due_at, order.fire_key, order.shard_index)
+
+    @property
     def attempt(self) -> int:
         """From 1."""
         return self._order.attempt
@@ -69,6 +94,19 @@ class Run:
     def parents(self) -> dict[str, str]:
         """In a workflow, the message of each parent that has ended, by `job` or `app/job`; a line for each shard."""
         return self._order.parents or {}
+
+    @property
+    def root_params(self) -> str:
+        """The params of the fire that began the workflow. Outside one, or at its root, they are the run's own."""
+        order = self._order
+        if order.parents is None:
+            return order.params
+        return self._context.workflows.root_params(order) if order.root_params is None else order.root_params
+
+    def results(self, job: str | Declared) -> StepResults[Any]:
+        """Every shard of a job before this one in its workflow. Given its function, values have its return type."""
+        name, read = (job, None) if isinstance(job, str) else (job.job_name, job.read_result)
+        return StepResults(partial(self._context.workflows.results, self.id, name), read)
 
     @property
     def cancelled(self) -> bool:

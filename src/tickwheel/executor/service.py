@@ -24,6 +24,7 @@ from tickwheel.executor.link import Link
 from tickwheel.executor.processes import SHUTDOWN_SECONDS, Processes
 from tickwheel.executor.programs import Programs
 from tickwheel.executor.run import capture_logging
+from tickwheel.executor.server import Access
 from tickwheel.executor.settings import Settings
 from tickwheel.executor.warden_process import WardenProcess, mark_environment
 from tickwheel.wire import script_handler
@@ -62,6 +63,7 @@ class Service:
             raise Invalid(f"no token; set TICKWHEEL_TOKEN to one made by {made_by}")
         if not (self._handlers or self._allowance.languages or self._allowance.command):
             raise Invalid("this executor has nothing to offer; give it a handler, or allow scripts, command or http")
+        executor.server.use(Access(settings.server, settings.token))
         usual = settings.isolation or ("process" if settings.import_as else "thread")
         self._kinds = {
             name: "async" if handler.is_async else handler.isolation or usual
@@ -112,7 +114,7 @@ class Service:
 
     async def _live(self) -> None:
         link = self._link = Link(self._executor.app, self._executor.jobs, self._settings, give_up=self._give_up)
-        ledger = Ledger(link.outbox, self._echo)
+        ledger = Ledger(link.outbox, self._executor.server, self._echo)
         async with AsyncExitStack() as stack:
             self._prove_alive(stack)
             warden = WardenProcess()

@@ -20,8 +20,10 @@ from pathlib import Path
 import msgspec
 
 from tickwheel.executor.api import Executor, plain
+from tickwheel.executor.handlers import Ending
 from tickwheel.executor.loading import load_executor, set_up_django
 from tickwheel.executor.run import Run, capture, capture_logging
+from tickwheel.executor.server import Access, Server
 from tickwheel.executor.worker_messages import Brief, Done, Progress, Ready
 from tickwheel.model.values import clean_message
 from tickwheel.wire import Order, encode
@@ -36,6 +38,7 @@ class Line:
         self.socket.setblocking(True)
         self.output = open(brief.output, "wb")  # noqa: SIM115  (for the life of the process)
         os.set_inheritable(brief.output, False)
+        self.received = self.socket.makefile("rb")
         self._lock = threading.RLock()
 
     def send(self, message: Ready | Progress | Done) -> None:
@@ -44,9 +47,10 @@ class Line:
 
 
 class WorkerRunContext:
-    __slots__ = ("line", "open", "run")
+    __slots__ = ("line", "open", "run", "workflows")
 
-    def __init__(self, line: Line, run: int) -> None:
+    def __init__(self, line: Line, run: int, workflows: Server) -> None:
+        self.workflows = workflows
         self.line = line
         self.run = run
         self.open = True
@@ -80,13 +84,15 @@ def _limit_memory(megabytes: int | None) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (megabytes << 20, megabytes << 20))
 
 
-def _start_up(brief: Brief) -> Executor:
+def _start_up(brief: Brief, line: Line) -> Executor:
     _limit_memory(brief.memory_mb)
     sys.path[:] = brief.path
     Executor.in_worker = True
     if brief.django:
         set_up_django()
     executor = load_executor(brief.target)
+    # Not in the brief, since every user of the machine can read a command line.
+    executor.server.use(msgspec.json.decode(line.received.readline(), type=Access))
     for handler in executor.handlers.values():
         if not handler.is_async:
             handler.prepare(django=brief.django)
@@ -99,17 +105,17 @@ def _serve(line: Line, executor: Executor) -> None:
     decode = msgspec.json.Decoder(Order).decode
     pid = os.getpid()
     line.send(Ready())
-    for text in line.socket.makefile("rb"):
+    for text in line.received:
         order = decode(text)
         if (handler := executor.handlers.get(order.handler)) is None:
-            line.send(Done(False, f"the code on disk no longer has {order.handler!r}; restart the executor"))
+            line.send(Done(Ending(False, f"the code on disk no longer has {order.handler!r}; restart the executor")))
             continue
-        context = capture.everything = WorkerRunContext(line, order.run)
-        succeeded, message = handler.call(Run(order, context))
+        context = capture.everything = WorkerRunContext(line, order.run, executor.server)
+        ending = handler.call(Run(order, context))
         if os.getpid() != pid:  # the handler forked, and this is the child returning from it
-            os._exit(0 if succeeded else 1)
+            os._exit(0 if ending.succeeded else 1)
         context.open, capture.everything = False, None
-        line.send(Done(succeeded, message))
+        line.send(Done(ending))
 
 
 def main() -> None:
@@ -121,7 +127,7 @@ def main() -> None:
     console = [open(os.dup(fd), "w", buffering=1, errors="backslashreplace") for fd in (1, 2)]  # noqa: SIM115
     sys.stdout, sys.stderr = console
     try:
-        executor = _start_up(brief)
+        executor = _start_up(brief, line)
     except BaseException as error:
         traceback.print_exc()
         line.send(Ready(clean_message("".join(traceback.format_exception_only(error)).strip())))

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from tickwheel.executor.handlers import Ending
+
 
 class Brief(Struct):
     """What a worker is told when it starts. `socket` and `output` are file descriptors that it inherits."""
@@ -24,5 +26,4 @@ class Progress(Struct, tag=True, array_like=True):
 
 
 class Done(Struct, tag=True, array_like=True):
-    succeeded: bool
-    message: str | None
+    ending: Ending

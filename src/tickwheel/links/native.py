@@ -175,7 +175,7 @@ def _order(run: Run) -> wire.Order:
         run.id,
         job.name,
         plan.handler,
-        job.params if fire.params is None else fire.params,
+        job.params if run.params is None else run.params,
         fire.due,
         run.attempt,
         run.shard,
@@ -183,6 +183,9 @@ def _order(run: Run) -> wire.Order:
         plan.timeout,
         None if script is None else wire.Script(script.language, script.source),
         fire.inputs.parents,
+        fire.short_root_params if fire.inputs.parents else None,
+        job.id,
+        fire.key,
     )
 
 

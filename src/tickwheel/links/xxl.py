@@ -51,7 +51,7 @@ def run_body(run: Run) -> dict[str, Any]:
     return {
         "jobId": job.id,
         "executorHandler": spec.handler or "",
-        "executorParams": job.params if fire.params is None else fire.params,
+        "executorParams": job.params if run.params is None else run.params,
         "executorBlockStrategy": _STRATEGIES[policy_applied_by_executor(job)],
         "executorTimeout": math.ceil(plan.timeout / 1000),
         "logId": run.id,

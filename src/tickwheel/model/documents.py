@@ -16,7 +16,8 @@ from tickwheel.model.calendars import Blackout, CalendarEntry
 from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
 from tickwheel.model.jobs import Interval, JobEntry, Script, When
 from tickwheel.model.retention import Keep
-from tickwheel.model.runs import RunInfo, deciding_runs
+from tickwheel.model.runs import RunInfo, State, deciding_runs
+from tickwheel.model.tasks import KeyedTrigger, Triggers
 
 T = TypeVar("T")
 
@@ -65,13 +66,6 @@ class Page(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
-class Trigger:
-    params: Params | None = None
-    executor: Label | None = None
-    """Send it to this executor, as the list of executors names it, whatever the job's route."""
-
-
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
 class Backfill:
     """The job's due times from `start` to `end`, both included, run one after another."""
 
@@ -108,7 +102,9 @@ class Step:
     job: str
     parents: list[str]
     runs: list[RunInfo]
-    """Grouped by fire, since with `depends_mode: each` a job has several fires."""
+    """Grouped by fire, since with `depends_mode: each` a job has several fires. Of a long fan-out, only the first."""
+    counts: dict[State, int] | None = None
+    """For a fan-out: all its items, by state."""
 
     def deciding_runs(self) -> list[RunInfo]:
         starts = [index for index, run in enumerate(self.runs) if not index or (run.shard_index, run.attempt) == (0, 1)]
@@ -155,7 +151,7 @@ DOCUMENT = TypeAdapter(Document)
 KNOWN_FIELDS = {
     field.name
     for kind in (
-        *(Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Trigger),
+        *(Document, AppEntry, CalendarEntry, Blackout, JobEntry, Script, Preview, Backfill, Triggers, KeyedTrigger),
         *(ChannelEntry, JobAlerts, AppAlerts, Silence, Keep),
     )
     for field in dataclasses.fields(kind)

@@ -25,6 +25,7 @@ from tickwheel.schedule import load_zone
 STRICT = ConfigDict(extra="forbid")
 NAME = re.compile(r"\w[\w.:@-]{0,127}")
 MAX_PROBLEMS = 20
+MAX_PARAMS_CHARS = 65_536
 
 
 def _name(text: str) -> str:
@@ -59,7 +60,7 @@ Stripped = StringConstraints(strip_whitespace=True)
 Name = Annotated[str, Stripped, AfterValidator(_name)]
 Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(_text)]
 Prose = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_text)]
-Params = Annotated[str, StringConstraints(max_length=65_536), AfterValidator(_text)]
+Params = Annotated[str, StringConstraints(max_length=MAX_PARAMS_CHARS), AfterValidator(_text)]
 SourceCode = Annotated[str, StringConstraints(min_length=1, max_length=500_000), AfterValidator(_text)]
 Token = Annotated[str, Stripped, AfterValidator(_token)]
 Zone = Annotated[str, Stripped, AfterValidator(_zone)]

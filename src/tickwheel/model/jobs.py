@@ -33,6 +33,10 @@ MIN_INTERVAL = timedelta(milliseconds=100)
 ONE_OFF_GRACE_MS = 600_000
 """How long an `at` may have passed when it is saved, and still fire, if the job has no grace of its own."""
 MAX_SHARDS = 10_000
+MAX_ITEMS = 100_000
+"""Of one fan-out."""
+MAX_RATE = 1_000_000
+PERIODS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
 COMMAND_HANDLER = "command"
 
 
@@ -163,6 +167,18 @@ def _working_day(value: object) -> object:
     return text if text == "last" else int(text)
 
 
+def read_rate(text: str) -> tuple[int, str]:
+    """How many starts, and in which of `PERIODS_MS`."""
+    found = re.fullmatch(r"\s*([0-9]{1,7})\s*/\s*([smh])\s*", text.lower())
+    if found is None or not 1 <= int(found[1]) <= MAX_RATE:
+        raise Invalid(f"{excerpt(text)} is not a rate; write 10/s, 100/m or 500/h, with 1 to {MAX_RATE:,} starts")
+    return int(found[1]), found[2]
+
+
+def _rate(value: object) -> str:
+    return "{}/{}".format(*read_rate(str(value)))
+
+
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 CronText = Annotated[str, AfterValidator(_cron)]
 Interval = Annotated[Duration, _at_least(MIN_INTERVAL)]
@@ -218,6 +234,8 @@ class JobSpec(When):
     depends_state: Annotated[DependsState, AnyCase] = DependsState.SUCCEEDED
     depends_while_paused: bool = False
     """A pause stops its schedule only, and it still follows its parents."""
+    for_each: Annotated[str, AfterValidator(_parent)] | None = None
+    """A parent that returns a list. Each fire has one shard for each item."""
     handler: Label | None = None
     script: Script | None = None
     params: Params = ""
@@ -226,12 +244,18 @@ class JobSpec(When):
     overlap: Annotated[Overlap, AnyCase] = Overlap.QUEUE
     overlap_scope: Annotated[OverlapScope, AnyCase] = OverlapScope.CLUSTER
     queue_limit: Annotated[int, Field(ge=0, le=10_000)] = 10
+    max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    rate: Annotated[str, BeforeValidator(_rate)] | None = None
+    lock: Name | None = None
     grace: Annotated[Duration, _at_least(timedelta(seconds=1))] | None = None
     misfire: Annotated[Misfire, AnyCase] = Misfire.DROP
     timeout: Interval | None = None
     retries: Annotated[int, Field(ge=0, le=1000)] = 0
     retry_delay: Duration = timedelta(seconds=2)
     retry_backoff: Annotated[float, Field(ge=1, le=10)] = 2.0
+    retry_max_delay: Duration | None = None
+    retry_jitter: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Each wait is longer by a random part of itself, up to this."""
     alerts: Annotated[JobAlerts | None, OrChannels] = None
     keep: Keep | None = None
     description: Prose = ""
@@ -242,6 +266,31 @@ class JobSpec(When):
         self.check_when()
         if (self.handler is None) == (self.script is None):
             raise Invalid("needs either a handler or a script, and not both")
+        if self.retry_max_delay is not None and self.retry_max_delay < self.retry_delay:
+            raise Invalid(f"retry_max_delay is shorter than retry_delay, which is {format_duration(self.retry_delay)}")
+        if self.for_each is not None:
+            self._check_for_each()
+
+    def _check_for_each(self) -> None:
+        if self.is_timed:
+            raise Invalid("for_each follows its parent, so the schedule belongs on that job")
+        if self.shards is not None or self.route is Route.BROADCAST:
+            raise Invalid("for_each makes one shard for each item; leave out shards and route: broadcast")
+        if self.depends_mode is not DependsMode.ALL or self.depends_state is not DependsState.SUCCEEDED:
+            raise Invalid("for_each needs its parent's success; leave out depends_mode and depends_state")
+        if self.handler == COMMAND_HANDLER:
+            raise Invalid("for_each would run each item as a command line; use a script, which gets it as an argument")
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """Those of `depends_on`, and that of `for_each`."""
+        is_new = self.for_each is not None and self.for_each not in self.depends_on
+        return (*self.depends_on, str(self.for_each)) if is_new else self.depends_on
+
+    @property
+    def is_task(self) -> bool:
+        """Whether each of its fires is a piece of work of its own."""
+        return self.overlap is Overlap.ALLOW and not self.is_timed
 
     @property
     def runs_code(self) -> bool:

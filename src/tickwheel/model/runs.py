@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tickwheel.model.codes import Code
 
@@ -58,6 +58,16 @@ class Reason(Code):
     """A result came after the run was given up as lost."""
     APP_LIMIT = "app_limit"
     """The app has as many runs going as its `max_concurrent` allows."""
+    JOB_LIMIT = "job_limit"
+    """The same for its job."""
+    RATE = "rate"
+    LOCK = "lock"
+    EARLIER_ITEMS = "earlier_items"
+    """It is the last shard of a long fan-out, and stands for the items before it that have no run yet."""
+    BAD_ITEMS = "bad_items"
+    """What the parent in `for_each` returned is not a list that can be fanned out."""
+    CANCELLED = "cancelled"
+    """It was a timer."""
     BACKFILL = "backfill"
     """It waits for its turn in a backfill."""
     CALENDAR = "calendar"
@@ -73,11 +83,16 @@ class Reason(Code):
     """It came due only because the clock jumped forward, which may yet be corrected."""
 
 
+JOB_LIMITS = frozenset({Reason.JOB_LIMIT, Reason.RATE, Reason.LOCK})
+LIMITS = JOB_LIMITS | {Reason.APP_LIMIT}
+"""Waiting for one of these counts as waiting for room."""
+
+
 class Detail(StrEnum):
     """Stored in place of a state or a reason, to say more than users are shown."""
 
     DEFERRED = "deferred"
-    """Shown as `waiting`. The run is so far back in its job's queue that its leader has left it in the database."""
+    """Shown as `waiting`. Its turn is so far off that its leader has left it in the database."""
     BLACKOUT = "blackout"
     """Shown as `calendar`."""
     UNDECIDED = "undecided"
@@ -108,7 +123,7 @@ class Cause(StrEnum):
     BACKFILL = "backfill"
 
 
-class Origin(StrEnum):
+class Origin(Code):
     """What began a fire's workflow, where that was not a due time of a recurring schedule."""
 
     ONE_OFF = "one_off"
@@ -188,6 +203,14 @@ class RunInfo:
     progress: float | None
     """From 0 to 1, as the handler last reported it."""
     count: int
+    key: str = ""
+    """The same for every attempt at this shard of this fire, and for nothing else."""
+    origin: Origin | None = None
+    timer: str | None = None
+    result: Any = None
+    """What its handler returned."""
+    result_error: str | None = None
+    """Why `result` is not there, although the handler returned something."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,10 @@ MILLISECOND = timedelta(milliseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_DURATION = timedelta(days=3660)
 MAX_MESSAGE_CHARS = 16_000
+MAX_RESULT_CHARS = 8_000_000
+"""Of what a handler returns, as JSON."""
+SHORT_TEXT_CHARS = 15_000
+"""A text up to this length is whole in the run's message, and is not stored again as its result."""
 
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
@@ -32,6 +36,15 @@ def parse_duration(value: object) -> timedelta:
     return total_ms * MILLISECOND
 
 
+def delay_ms(value: object) -> int:
+    """A wait that a program has worked out. One that is over already is none."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        value = f"{max(value, 0):.3f}"
+    return parse_duration(value) // MILLISECOND
+
+
 def format_duration(duration: timedelta) -> str:
     rest, text = duration // MILLISECOND, ""
     for unit, size in _UNIT_MS.items():
@@ -48,6 +61,10 @@ def to_ms(instant: datetime) -> int:
 
 def from_ms(ms: int) -> datetime:
     return EPOCH + ms * MILLISECOND
+
+
+def run_key(job_id: int, due_at: int, fire_key: int, shard: int) -> str:
+    return f"{job_id}-{due_at}-{fire_key}-{shard}"
 
 
 def without_login(text: str) -> str:
@@ -73,6 +90,12 @@ def clean_message(text: str) -> str:
         keep = MAX_MESSAGE_CHARS // 2 - 32
         text = text[:keep] + gap_notice(len(text) - 2 * keep) + text[-keep:]
     return storable(text)
+
+
+def cut_to(text: str, most: int) -> str:
+    """A longer text loses its end, and says so."""
+    keep = max(most - len(gap_notice(len(text))), 0)
+    return text if len(text) <= most else text[:keep] + gap_notice(len(text) - keep)
 
 
 def gap_notice(chars: int) -> str:

@@ -34,6 +34,12 @@ class Why(Code):
     NO_CAPACITY = "no_capacity"
     APP_LIMIT = "app_limit"
     WAITING_FOR_ROOM = "waiting_for_room"
+    JOB_LIMIT = "job_limit"
+    WAITING_FOR_JOB_LIMIT = "waiting_for_job_limit"
+    WAITING_FOR_RATE = "waiting_for_rate"
+    WAITING_FOR_LOCK = "waiting_for_lock"
+    BAD_ITEMS = "bad_items"
+    CANCELLED = "cancelled"
     WAITING_FOR_RETRY = "waiting_for_retry"
     WAITING_IN_BACKFILL = "waiting_in_backfill"
     WAITING_AFTER_RESTORE = "waiting_after_restore"
@@ -77,6 +83,12 @@ SENTENCES = {
     Why.NO_CAPACITY: "Run {run}, due at {at}, was missed, because its executor had no room for it in time.",
     Why.APP_LIMIT: "Run {run}, due at {at}, was missed, because the app {app} was at its max_concurrent.",
     Why.WAITING_FOR_ROOM: "Run {run}, due at {at}, is waiting for room in the app {app} or on its executor.",
+    Why.JOB_LIMIT: "Run {run}, due at {at}, was missed, because it waited too long for the job's {limit}.",
+    Why.WAITING_FOR_JOB_LIMIT: "Run {run}, due at {at}, is waiting, as the job's max_concurrent is {max_concurrent}.",
+    Why.WAITING_FOR_RATE: "Run {run}, due at {at}, is waiting for its turn under the job's rate of {rate}.",
+    Why.WAITING_FOR_LOCK: "Run {run}, due at {at}, is waiting for the lock {lock}.",
+    Why.BAD_ITEMS: "Run {run}, due at {at}, failed before it started: {message}",
+    Why.CANCELLED: "Run {run}, due at {at}, was a timer, and was cancelled.",
     Why.WAITING_FOR_RETRY: "It ran without success, and attempt {attempt}, run {run}, starts at {ready_at}.",
     Why.WAITING_IN_BACKFILL: "Run {run}, due at {at}, is waiting for its turn in a backfill.",
     Why.WAITING_AFTER_RESTORE: "Run {run} was pending in a restored backup, and waits to be released or dropped.",

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from tickwheel.errors import Forbidden
-from tickwheel.model.jobs import COMMAND_HANDLER, JobSpec
+from tickwheel.model.jobs import COMMAND_HANDLER, JobSpec, Source, load_spec
 from tickwheel.model.users import Role
+from tickwheel.store.definitions.jobs import JobRow
 
 
 class Right(Enum):
@@ -46,6 +47,16 @@ class Caller:
         """Raises `Forbidden`, in the same words if the app does not exist, so that nobody can probe for app names."""
         if not self.may(right, app_id):
             raise Forbidden(f"{self.name} may not {right.value} app {app_name!r}")
+
+    def need_over(self, job: JobRow, right: Right, app_name: str) -> None:
+        """As `need`, but an app's token may also pause and delete the jobs that were made through the API."""
+        if not (self.is_app and self.may(Right.DEFINE, job.app_id)):
+            self.need(right, job.app_id, app_name)
+        elif job.source != Source.API or load_spec(job.spec).runs_code:
+            raise Forbidden(
+                f"{self.name} may not pause, resume or delete job {job.name!r}; it may only those that were made"
+                " through the API, and that run no script or command"
+            )
 
     def need_admin(self, to: str) -> None:
         if not self.is_admin:

@@ -15,7 +15,9 @@ from tickwheel.service.people.audit import Audit
 from tickwheel.service.people.users import Users
 from tickwheel.service.runs.fires import Fires
 from tickwheel.service.runs.history import Runs
+from tickwheel.service.runs.results import Results
 from tickwheel.service.runs.totals import Totals
+from tickwheel.service.runs.triggers import Triggers
 from tickwheel.service.runs.why import Explainer
 from tickwheel.service.runs.xxl_logs import ReadXxlLog
 from tickwheel.service.upkeep.retention import Retention
@@ -38,6 +40,8 @@ class Services:
         self.jobs = Jobs(edits)
         self.retention = Retention(edits)
         self.runs = Runs(context, read_xxl_log)
+        self.results = Results(context)
+        self.triggers = Triggers(context)
         self.totals = Totals(context)
         self.users = Users(context)
         self.why = Explainer(context)

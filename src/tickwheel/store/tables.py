@@ -139,6 +139,9 @@ runs = table(
     Column("message", TEXT),
     Column("origin", name(16)),
     Column("asked_at", INSTANT),
+    Column("result", TEXT),
+    Column("result_chars", BigInteger),
+    Column("result_error", TEXT),
     Index("tw_runs_fire", "job_id", "due_at", "fire_key", "shard_index", "attempt", unique=True),
     Index("tw_runs_state", "state", "app_id", "id"),
 )
@@ -180,6 +183,7 @@ notes = table(
     sqlite_autoincrement=True,
 )
 
+# Idempotency keys, each with what its first request made.
 triggers = table(
     "triggers",
     key("job_id", BigInteger),
@@ -187,7 +191,58 @@ triggers = table(
     required("params_digest", name(64)),
     required("due_at", INSTANT),
     required("fire_key", BigInteger),
+    Column("run_ids", TEXT),
+    Index("tw_triggers_age", "due_at"),
 )
+
+# Work for later, which costs no memory and has no row in `runs` yet. See `store/runs/timers.py`.
+timers = table(
+    "timers",
+    key("run_id", ID),
+    required("app_id", BigInteger),
+    required("job_id", BigInteger),
+    required("is_pending", Boolean),
+    required("due_at", INSTANT),
+    required("asked_at", INSTANT),
+    Column("name", name(255)),
+    Column("params", TEXT),
+    Column("executor", name(255)),
+    required("origin", name(16)),
+    required("is_relative", Boolean),
+    required("is_retry", Boolean),
+    Index("tw_timers_name", "job_id", "name", unique=True),
+    Index("tw_timers_due", "job_id", "is_pending", "due_at", "run_id"),
+    Index("tw_timers_asked", "app_id", "asked_at"),
+)
+
+timer_counts = table(
+    "timer_counts",
+    key("job_id", ID),
+    required("app_id", BigInteger),
+    required("pending_count", BigInteger),
+    Index("tw_timer_counts_app", "app_id"),
+)
+
+# The JSON of long results. As in `run_logs`, the app is the sender's.
+result_parts = table(
+    "result_parts",
+    key("run_id", BigInteger),
+    key("app_id", BigInteger),
+    key("start", BigInteger),
+    required("content", TEXT),
+)
+
+# For each job that has a `rate`, when its latest runs started.
+starts = table(
+    "starts",
+    key("job_id", ID),
+    required("app_id", BigInteger),
+    required("times", TEXT),
+    Index("tw_starts_app", "app_id"),
+)
+
+# What a leader has answered to calls that came to another node, until that node has read it.
+answers = table("answers", key("request", ID), required("made_at", INSTANT), required("body", TEXT))
 
 executors = table(
     "executors",
@@ -229,6 +284,8 @@ failures = table(
     Column("reason", name(32)),
     required("failed_at", INSTANT),
     required("run_count", BigInteger),
+    Column("first_task_id", BigInteger),  # where each run is work of its own: the lowest and highest of their ids
+    Column("last_task_id", BigInteger),
     sqlite_autoincrement=True,
 )
 
@@ -266,6 +323,8 @@ incidents = table(
     Column("notify_at", INSTANT),
     required("audience", TEXT),
     required("told", TEXT),
+    Column("first_task_id", BigInteger),
+    Column("last_task_id", BigInteger),
     Index("tw_incidents_job", "job_id", "closed_at"),
     Index("tw_incidents_app", "app_id", "id"),
     Index("tw_incidents_closed", "closed_at", "id"),

@@ -74,6 +74,7 @@ def create_app(services: Services, links: Links) -> ASGIApp:
 
     @app.post(NUDGE_PATH, include_in_schema=False, status_code=204, response_class=Response)
     async def nudge() -> None:
+        engine.host.expect_notes(set(engine.host.apps))
         engine.leadership.alarm.ring()
 
     @app.websocket(wire.PATH)

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Metric, ProcessCollector, gener
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
+from tickwheel.engine.app.app import App
 from tickwheel.engine.core import Engine
 from tickwheel.engine.stats import LATENESS_BUCKETS_MS
 from tickwheel.model.runs import OPEN, State
@@ -44,14 +45,19 @@ class EngineCollector(Collector):
         running = GaugeMetricFamily("tickwheel_running_runs", "Runs that are with an executor.", labels=["app"])
         backlog = GaugeMetricFamily("tickwheel_backlog_runs", "Runs that should start.", labels=["app", "reason"])
         executors = GaugeMetricFamily("tickwheel_executors", "Executors that can be sent runs.", labels=["app"])
-        for app in apps:
-            figures = app.figures()
+        age = GaugeMetricFamily("tickwheel_backlog_age_seconds", "The longest wait in the backlog.", labels=["app"])
+        timers = GaugeMetricFamily("tickwheel_pending_timers", "Triggers for later.", labels=["app"])
+        for app in list(apps):
+            if (figures := self.engine.host.tell(app, App.figures)) is None:
+                continue
+            age.add_metric([app.name], figures.longest_wait_ms / 1000)
+            timers.add_metric([app.name], figures.timers)
             runs.add_metric([app.name], figures.open_runs)
             running.add_metric([app.name], figures.running)
             for reason, count in figures.waiting.items():
                 backlog.add_metric([app.name, reason], count)
             executors.add_metric([app.name], figures.executors)
-        yield from (runs, running, backlog, executors)
+        yield from (runs, running, backlog, age, timers, executors)
 
 
 class _Collected(Collector):

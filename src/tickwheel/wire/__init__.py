@@ -21,11 +21,14 @@ MAX_CHUNK_CHARS = 65_536
 LOG_HEAD_CHARS = 1_000_000
 LOG_TAIL_CHARS = 1_000_000
 """Of a longer log the server keeps the first and the last so many characters."""
+SHORT_RESULT_CHARS = 4000
+"""A longer result is sent and stored in parts."""
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
 Time = Annotated[int, Meta(gt=-(2**53), lt=2**53)]
 StopReason = Literal["kill", "timeout", "replaced"]
 ResultState = Literal["succeeded", "failed", "timed_out", "killed"]
+RetryChoice = Count | Literal["never"] | None
 
 
 def script_handler(language: str) -> str:
@@ -66,6 +69,20 @@ class Result(Struct, array_like=True, gc=False):
     """None if the handler never began."""
     finished: Time
     message: str | None = None
+    value: "Value | None" = None
+    """What the handler returned. Without it, that is the message."""
+    retry: RetryChoice = None
+    """For a failure: the milliseconds until the next attempt, where the handler has chosen them."""
+
+
+class Value(Struct, array_like=True, gc=False):
+    """One of the three is given."""
+
+    json: Annotated[str, Meta(max_length=SHORT_RESULT_CHARS)] | None = None
+    chars: Annotated[int, Meta(gt=0, lt=2**31)] | None = None
+    """The length of a longer one, which has been sent as `value_parts`."""
+    error: str | None = None
+    """Why it cannot be stored."""
 
 
 class LogChunk(Struct, array_like=True, gc=False):
@@ -85,6 +102,8 @@ class Report(Struct, kw_only=True, omit_defaults=True):
     started: list[tuple[Count, Time]] = []
     """Run and time. A run whose result is in the same report may be left out."""
     logs: list[LogChunk] = []
+    value_parts: list[LogChunk] = []
+    """The JSON of long results, which go before them."""
     progress: list[tuple[int, float]] = []
     results: list[Result] = []
     returned: list[int] = []
@@ -141,6 +160,11 @@ class Order(Struct, array_like=True, gc=False):
     script: Script | None = None
     parents: dict[str, str] | None = None
     """In a workflow, the messages of the jobs that it follows."""
+    root_params: str | None = None
+    """In a workflow, the params of the fire that began it. If they are not here, the REST API has them."""
+    job_id: int = 0
+    fire_key: int = 0
+    """With `due_at` and `shard_index`, these two make the run's key."""
 
 
 class Orders(Struct, tag="orders", kw_only=True, omit_defaults=True):

@@ -5,19 +5,23 @@ a change goes on the work queue, which is emptied before `handle` returns.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
 from tickwheel import wire
 from tickwheel.engine.app import (
     admission,
+    calls,
     deferral,
     due_times,
+    endings,
+    fan_out,
     joins,
     journal,
     lifecycle,
     limits,
+    lines,
     membership,
     native,
     notes,
@@ -28,13 +32,16 @@ from tickwheel.engine.app import (
     rows,
     sending,
     starvation,
+    timer_book,
+    timers,
     watchdog,
     xxl,
 )
 from tickwheel.engine.app.effects import Ask, Waiter
+from tickwheel.engine.app.figures import Figures, figures_of
 from tickwheel.engine.app.journal import Sealed
-from tickwheel.engine.app.reads import Lookup, Mail, StoredApp, StoredJob
-from tickwheel.engine.app.state import AppState
+from tickwheel.engine.app.reads import ItemsWanted, Lookup, Mail, StoredApp, StoredJob, TimersRead, TimersWanted
+from tickwheel.engine.app.state import AppState, JobLine, TimerBook
 from tickwheel.engine.executors.base import Executor
 from tickwheel.engine.executors.native import NativeExecutor
 from tickwheel.engine.executors.xxl import XxlExecutor
@@ -42,9 +49,11 @@ from tickwheel.engine.planning import misfire
 from tickwheel.engine.planning.scan import LOOKAHEAD_MS
 from tickwheel.engine.state import ENDED, SENDING, Fire, Job, Run
 from tickwheel.engine.stats import Stats
-from tickwheel.model.apps import AppSpec
+from tickwheel.model.apps import AppSpec, RestoredWork
 from tickwheel.model.clock import CORRECTION_MS, ClockStep
-from tickwheel.model.runs import Cause, Reason
+from tickwheel.model.jobs import JobSpec
+from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.store.runs.calls import Answer, Call
 from tickwheel.store.runs.inbox import Note
 from tickwheel.store.runs.ledger import Profile, RunRow
 
@@ -61,14 +70,6 @@ STRETCH_MS = 4000
 """When pages are full, a job that fires often is planned so much at a time. A visit costs more than a run does."""
 JOBS_IN_STEP = 512
 """So many jobs with consecutive ids are planned together. The groups take turns, to spread the work."""
-
-
-@dataclass(frozen=True, slots=True)
-class Figures:
-    open_runs: int
-    running: int
-    waiting: dict[Reason, int]
-    executors: int
 
 
 class App:
@@ -88,10 +89,13 @@ class App:
             if app.ended_fires:
                 self._follow(*app.ended_fires.popleft())
             elif app.throttled and limits.has_room(app):
-                if run := limits.next_in_line(app):
-                    placing.place(app, run)
+                lines.move_app_line(app)
             elif app.to_place:
                 placing.place(app, app.to_place.popleft())
+            elif app.lines_to_move:
+                moving, app.lines_to_move = app.lines_to_move, {}
+                for line in moving:
+                    lines.move(app, line)
             elif app.executor_came:
                 app.executor_came = False
                 starvation.try_again(app)
@@ -146,6 +150,10 @@ class App:
             elif isinstance(timer, Job):
                 app.backfill_timers.pop(timer.id, None)
                 app.to_release[timer] = None
+            elif isinstance(timer, TimerBook):
+                timer_book.review(app, timer)
+            elif isinstance(timer, JobLine):
+                app.lines_to_move[timer] = None
             else:
                 due_times.raise_mark(app, timer)
 
@@ -181,17 +189,33 @@ class App:
     def apply_note(self, note_id: int, note: Note, mail: Mail) -> None:
         notes.apply(self._state, note_id, note, mail)
 
+    def answer(self, call: Call, mail: Mail, reply: Callable[[Answer, bool], None]) -> None:
+        """`reply` is called after the commit, with whether that is known to have happened."""
+        self._state.changes.waiters.append(partial(reply, calls.answer(self._state, call, mail)))
+
     def apply_lookups(self, count: int, mail: Mail) -> None:
         returns.apply_lookups(self._state, count, mail)
 
     def inbox_drained(self) -> None:
         returns.settle(self._state)
 
-    def next_refill(self) -> tuple[int, int, int] | None:
+    def next_refill(self) -> tuple[int, tuple[int, int], int] | None:
         return deferral.next_refill(self._state)
 
     def refill(self, job_id: int, found: list[RunRow]) -> None:
         deferral.refill(self._state, job_id, found)
+
+    def timers_wanted(self, most_jobs: int) -> list[TimersWanted]:
+        return timers.wanted(self._state, most_jobs)
+
+    def timers_come_due(self, read: TimersRead, mail: Mail) -> None:
+        timers.come_due(self._state, read, mail)
+
+    def take_items(self, read: ItemsWanted, made: int, mail: Mail) -> None:
+        app = self._state
+        if (last := fan_out.take_items(app, read, made, mail)) and last.phase < ENDED:
+            problem = "the run that returned the list is no longer kept"
+            endings.end(app, last, State.FAILED, Reason.BAD_ITEMS, problem, retry="never")
 
     # Events: commits
 
@@ -214,6 +238,8 @@ class App:
             if run.phase >= ENDED and run.batch <= app.committed:
                 app.runs.pop(run.id, None)
         app.effects.others += changes.notices
+        if app.fan_outs:
+            fan_out.go_on(app)
 
     def _undo(self, refused: Run) -> None:
         app, fire = self._state, refused.fire
@@ -301,7 +327,7 @@ class App:
     def needs_checks(self) -> bool:
         app = self._state
         return app.sending and bool(
-            app.runs or app.executors.by_name or app.troubles or app.deferred or app.unreadable_rows
+            app.runs or app.executors.by_name or app.troubles or app.deferred or app.timers or app.unreadable_rows
         )
 
     @property
@@ -311,7 +337,11 @@ class App:
 
     @property
     def wants_reads(self) -> bool:
-        return bool(self._state.lookups or self._state.to_refill)
+        app = self._state
+        drops_timers = app.has_restored_timers and app.restored_work is RestoredWork.DROPPED
+        return bool(
+            app.lookups or app.to_refill or app.items_to_read or (app.sending and (app.timers_to_read or drops_timers))
+        )
 
     @property
     def xxl_access(self) -> tuple[AppSpec, str | None]:
@@ -323,6 +353,13 @@ class App:
 
     def has_job(self, job_id: int) -> bool:
         return job_id in self._state.jobs
+
+    def definition_of(self, job_id: int) -> JobSpec | None:
+        """If the job is in memory."""
+        return job.plan.spec if (job := self._state.jobs.get(job_id)) else None
+
+    def items_wanted(self) -> ItemsWanted | None:
+        return fan_out.wanted(self._state)
 
     def has_run(self, run_id: int) -> bool:
         return run_id in self._state.runs
@@ -360,13 +397,5 @@ class App:
         return len(self._state.runs), len(self._state.jobs)
 
     def figures(self) -> Figures:
-        """From the sizes of its own collections: a walk over the runs would make some late."""
-        app = self._state
-        executors, deferred = app.executors.by_name.values(), sum(each.count for each in app.deferred.values())
-        waiting = {
-            Reason.NO_EXECUTOR: sum(map(len, app.starved.values())),
-            Reason.APP_LIMIT: len(app.throttled),
-            Reason.NO_CAPACITY: sum(len(lane) for executor in executors for lane in executor.lanes.values()) + deferred,
-        }
-        running, usable = sum(len(each.sent) for each in executors), sum(each.usable for each in executors)
-        return Figures(len(app.runs) + deferred, running, waiting, usable)
+        """It is an event, since it needs the time."""
+        return figures_of(self._state)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
 
-from tickwheel.engine.app import admission, holds, journal, lifecycle, rows
+from tickwheel.engine.app import admission, holds, journal, lifecycle, rows, timer_book
 from tickwheel.engine.app.state import AppState, Deferred
 from tickwheel.engine.state import WAITING, Fire, Job, Run
 from tickwheel.model.runs import Detail, Reason
@@ -28,11 +28,11 @@ def start_or_defer(app: AppState, fire: Fire, runs: list[Run]) -> None:
             lifecycle.create(app, run)
         _start(app, fire)
         return
-    reason = hold.reason if hold else Reason.OVERLAP if job.plan.exclusive else Reason.NO_CAPACITY
+    reason = hold.reason if hold else Reason.OVERLAP if job.plan.exclusive else job.plan.limit or Reason.NO_CAPACITY
     for run in runs:
         lifecycle.defer(app, run, reason)
-    deferred = app.deferred.setdefault(job.id, Deferred(job, 0, fire.due))
-    deferred.count, deferred.first_due = deferred.count + len(runs), min(deferred.first_due, fire.due)
+    deferred = app.deferred.setdefault(job.id, Deferred(job, 0, (fire.due, fire.key)))
+    deferred.count, deferred.first = deferred.count + len(runs), min(deferred.first, (fire.due, fire.key))
     journal.changes(app).deferred[job.id] = None
 
 
@@ -42,15 +42,15 @@ def room(app: AppState, job: Job) -> int:
     return left if len(app.requests) < MOST_RUNS else min(left, int(not (job.active or job.queue)))
 
 
-def next_refill(app: AppState) -> tuple[int, int, int] | None:
-    """A job whose turn it is to have more runs read: its id, from which due time, and how many."""
+def next_refill(app: AppState) -> tuple[int, tuple[int, int], int] | None:
+    """A job whose turn it is to have more runs read: its id, from which due time and key, and how many."""
     while app.to_refill:
         del app.to_refill[job_id := next(iter(app.to_refill))]
         if deferred := app.deferred.get(job_id):
             wanted = min(room(app, deferred.job), deferred.count)
             is_low = len(app.unstarted.get(job_id, ())) <= NEAR_RUNS // 2
             if wanted > 0 and (is_low or wanted == deferred.count):
-                return job_id, deferred.first_due, wanted
+                return job_id, deferred.first, wanted
     return None
 
 
@@ -58,7 +58,7 @@ def refill(app: AppState, job_id: int, found: list[RunRow]) -> None:
     """`found` are the job's earliest deferred runs."""
     deferred = app.deferred[job_id]
     if found:
-        deferred.first_due = max(row.due_at for row in found)
+        deferred.first = max((row.due_at, row.fire_key) for row in found)
         take_up(app, deferred.job, found)
     else:
         del app.deferred[job_id]
@@ -68,6 +68,10 @@ def refill(app: AppState, job_id: int, found: list[RunRow]) -> None:
 def take_up(app: AppState, job: Job, whole_fires: Sequence[RunRow]) -> None:
     """Bring those of these runs into memory that are deferred."""
     found = [row for row in whole_fires if row.state == Detail.DEFERRED and row.id not in app.runs]
+    for row in found:
+        if row.reason == Reason.RETRY_DELAY:
+            wake(app, job, row)
+    found = [row for row in found if row.reason != Reason.RETRY_DELAY]
     if not found or (deferred := app.deferred.get(job.id)) is None:
         return
     deferred.count -= len(found)
@@ -83,6 +87,19 @@ def take_up(app: AppState, job: Job, whole_fires: Sequence[RunRow]) -> None:
             lifecycle.adopt(app, run)
             journal.touch(app, run)
         _start(app, fire)
+
+
+def wake(app: AppState, job: Job, row: RunRow) -> None:
+    """Bring back a retry that was left in the database for its delay."""
+    timer_book.remove(app, job, row.id)
+    if row.state != Detail.DEFERRED or row.id in app.runs:
+        return
+    fire = rows.fire(job, [row])
+    fire.begun, fire.in_order = True, not job.plan.allows_overlap
+    run = app.runs[row.id] = rows.run(app, fire, row, WAITING)
+    lifecycle.adopt(app, run)
+    journal.touch(app, run)
+    admission.admit(app, fire)
 
 
 def _start(app: AppState, fire: Fire) -> None:

@@ -4,6 +4,7 @@ from tickwheel.engine.app import holds, journal, lifecycle, retries
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import ENDED, SENDING, Fire, Run
 from tickwheel.model.runs import RETRIED, Detail, Reason, State
+from tickwheel.wire import RetryChoice
 
 STOP_MS = 15_000
 """How long an executor has to confirm that it stopped a run, counted while it is connected."""
@@ -21,18 +22,20 @@ def end(
     reason: Reason | Detail | None = None,
     message: str | None = None,
     at: int | None = None,
-    may_retry: bool = True,
+    retry: RetryChoice = None,
 ) -> None:
     """The one way in which a run ends. Its retry, and its failure for the alerts, commit with it."""
     job, told = run.fire.job, run.stop_reason
     # A queued fire's grace starts when the job stops working, or when somebody cancels what was ahead of it.
     if run.phase >= SENDING or (state in (State.KILLED, State.SKIPPED) and run.fire.home is job.active):
         job.free_since = app.now
+    if run.phase < SENDING and run.stands_for_others:
+        message = message or "it also stands for the items before it that had no run yet"
     lifecycle.end(app, run, state, reason, message, app.now if at is None else at)
     if state is not _SUCCEEDED and not (run.watch and run.watch.superseded):
         if run.total == 1 and run.started_at and state is not State.LOST and (at or app.now) > app.restored_at:
             holds.mark_as_new(app, run.fire)
-        is_retried = may_retry and state in RETRIED and told not in CALLED_OFF and retries.retry(app, run)
+        is_retried = retry != "never" and state in RETRIED and told not in CALLED_OFF and retries.retry(app, run, retry)
         if not is_retried and (state in _BAD or reason in _WORTH_AN_ALERT) and not job.deleted:
             app.changes.failed.append(run)
     lifecycle.close(app, run)

@@ -5,9 +5,11 @@ from tickwheel.engine.app.state import AppState
 from tickwheel.engine.planning.plans import HOWEVER_LATE, MIN_GRACE_MS
 from tickwheel.engine.state import Fire, Run
 from tickwheel.model.jobs import Misfire
-from tickwheel.model.runs import Cause, Detail, Reason, State
+from tickwheel.model.runs import LIMITS, Cause, Detail, Reason, State
 
 ON_TIME_MS = 1000
+
+_FOR_ROOM = LIMITS | {Reason.NO_CAPACITY}
 
 
 def of(fire: Fire) -> int:
@@ -22,7 +24,7 @@ def survives(app: AppState, run: Run, reason: Reason) -> bool:
     fire = run.fire
     if app.now <= run.ready + fire.grace:
         return True
-    if run.wait_reason in (Reason.NO_CAPACITY, Reason.APP_LIMIT) and endings.may_wait_for_room(run):
+    if run.wait_reason in _FOR_ROOM and endings.may_wait_for_room(run):
         fire.grace = app.now - run.ready + MIN_GRACE_MS
         return True
     plan = fire.job.plan

@@ -5,12 +5,24 @@ The fires of one workflow share their root's due time, so a join can never pair 
 
 from typing import NamedTuple
 
-from tickwheel.engine.app import admission, deferral, due_times, endings, grace, holds, journal, lifecycle, rows
+from tickwheel.engine.app import (
+    admission,
+    deferral,
+    due_times,
+    endings,
+    fan_out,
+    grace,
+    holds,
+    journal,
+    lifecycle,
+    rows,
+)
 from tickwheel.engine.app.reads import Mail
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import ENDED, Fire, Job, Run
+from tickwheel.errors import Invalid
 from tickwheel.model.clock import CORRECTION_MS
-from tickwheel.model.jobs import DependsMode, DependsState, parent_of
+from tickwheel.model.jobs import MAX_SHARDS, DependsMode, DependsState, parent_of
 from tickwheel.model.runs import (
     SCHEDULED_ROOT,
     Cause,
@@ -22,11 +34,14 @@ from tickwheel.model.runs import (
     key_stored_by_0_1_0,
     workflow_keys,
 )
+from tickwheel.model.values import cut_to
 from tickwheel.model.workflows import PARENT_REASONS, Ending, ending_of
 from tickwheel.store.runs.inbox import ParentEnded
 from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
 
 MAX_PARENT_CHARS = 64_000
+MAX_PARENT_CHARS_FOR_ITEMS = 200
+"""They are stored and sent with every run."""
 
 _MEETS = {
     DependsState.SUCCEEDED: {Ending.SUCCEEDED},
@@ -48,9 +63,11 @@ class Verdict(NamedTuple):
 
 def tell_children(app: AppState, fire: Fire) -> None:
     """The notes commit with the change to the fire."""
-    job = fire.job
+    job, root_params = fire.job, fire.inputs.root_params
+    if root_params is None and fire.cause is not Cause.PARENT:
+        root_params = job.params if fire.params is None else fire.params
     for app_id, child_id in job.children:
-        note = ParentEnded(child_id, f"{app.name}/{job.name}", fire.due, fire.key)
+        note = ParentEnded(child_id, f"{app.name}/{job.name}", fire.due, fire.key, root_params, fire.inputs.root_app)
         journal.changes(app, urgent=True).posted_notes.append((app_id, note))
 
 
@@ -63,15 +80,18 @@ def tell_children_of_change(app: AppState, fire: Fire) -> None:
 
 def decide_again(app: AppState, fire: Fire) -> None:
     """For a fire that has been withdrawn. If it followed parents whose records stay, it is made anew."""
-    for parent in fire.inputs.parents or ():
-        name = "/".join(parent_of(parent, app.name))
-        note = ParentEnded(fire.job.id, name, fire.due, fire.inputs.parent_key or fire.key)
+    inputs = fire.inputs
+    for parent in inputs.parents or ():
+        name = _in_full(app, parent)
+        note = ParentEnded(
+            fire.job.id, name, fire.due, inputs.parent_key or fire.key, inputs.root_params, inputs.root_app
+        )
         journal.changes(app, urgent=True).posted_notes.append((app.id, note))
 
 
 def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None:
     spec = job.plan.spec
-    names = ["/".join(parent_of(name, app.name)) for name in spec.depends_on]
+    names = list(dict.fromkeys(_in_full(app, name) for name in spec.parents))
     if job.deleted or note.parent not in names:
         return
     key = parent_key = note.fire_key or SCHEDULED_ROOT
@@ -88,9 +108,8 @@ def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None
     starts = verdict is not None and verdict.blocked_by is None
     stored = mail.fire(job.id, note.due_at, key)
     own = stored if starts else _call_off(app, job, stored)
-    was_blocked = all(row.state == State.SKIPPED for row in own) and all(
-        row.reason in PARENT_REASONS for row in counting_runs(own)
-    )
+    source = counting_runs(parents[_in_full(app, spec.for_each)])[0] if starts and spec.for_each else None
+    was_blocked = _was_blocked(own, source)
     if own and was_blocked and not starts:
         _revise(app, job, counting_runs(own), verdict, was_called_off=len(own) < len(stored))
     # Only a step that a parent held back is taken up again, when that parent is mended.
@@ -101,17 +120,49 @@ def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None
     latest = max((row for name in ended for row in parents[name]), key=lambda row: row.asked_at or 0)
     fire.origin, fire.asked_at = Origin(latest.origin) if latest.origin else None, latest.asked_at
     fire.grace = grace.of(fire)
+    most_chars = (MAX_PARENT_CHARS if source is None else MAX_PARENT_CHARS_FOR_ITEMS) // len(names)
+    root_params, root_app = _root(app, note, parents[note.parent])
     fire.inputs = Inputs(
-        parents={_as_seen_from(app, name): _message(parents[name])[: MAX_PARENT_CHARS // len(names)] for name in ended},
+        parents={_as_seen_from(app, name): _message(parents[name], most_chars) for name in ended},
+        root_params=root_params,
+        root_app=root_app,
+        items_from=None if source is None else source.id,
         parent_key=parent_key if follows_each else None,
         blocked_by=verdict.blocked_by[0] if verdict.blocked_by else None,
     )
     needed = any if spec.depends_mode is DependsMode.ALL else all
     if app.restored_at and needed(any(_ended_after_restore(app, row) for row in parents[name]) for name in ended):
         holds.mark_as_new(app, fire)
-    _follow(app, fire, verdict, max((row.attempt for row in own), default=0))
+    _follow(app, fire, verdict, max((row.attempt for row in own), default=0), source, mail)
     if own:
         tell_children_of_change(app, fire)
+
+
+def _was_blocked(own: list[RunRow], source: RunRow | None) -> bool:
+    """Whether only its parents have kept the step from running, or a list that another has now replaced."""
+    bad_lists = [row for row in own if row.reason == Reason.BAD_ITEMS and not row.shard_total]
+    if bad_lists and (source is None or any(inputs_of(row).items_from == source.id for row in bad_lists)):
+        return False
+    others = [row for row in own if row not in bad_lists]
+    return all(row.state == State.SKIPPED for row in others) and all(
+        row.reason in PARENT_REASONS for row in counting_runs(others)
+    )
+
+
+def _root(app: AppState, note: ParentEnded, parents_runs: list[RunRow]) -> tuple[str | None, str | None]:
+    """The params and, if it is another, the app of the fire that began the workflow.
+
+    They pass into another app only from a job in the root's own, since only that link was made with a role there.
+    """
+    parents_app = note.parent.partition("/")[0]
+    root_app = note.root_app or parents_app
+    last = max(parents_runs, key=lambda row: (row.shard_index, -row.attempt), default=None)
+    params = note.root_params
+    if params is None and last is not None:
+        params = inputs_of(last).root_params if last.cause == Cause.PARENT else last.params
+    if app.name != parents_app != root_app:
+        params = None
+    return params, None if root_app == app.name else root_app
 
 
 def _revise(app: AppState, job: Job, skipped: list[RunRow], verdict: Verdict | None, was_called_off: bool) -> None:
@@ -149,7 +200,9 @@ def _decide(job: Job, ended: dict[str, Ending], parents: int) -> Verdict | None:
     return Verdict(max(unmet, key=lambda each: each[1] is not Ending.SKIPPED))
 
 
-def _follow(app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int) -> None:
+def _follow(
+    app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int, source: RunRow | None, mail: Mail
+) -> None:
     rows.hold_in_memory(app, fire.job)
     total = 1 if verdict.blocked_by else due_times.shards_of(app, fire.job)
     # A parent can be killed before its due time. One that is far ahead ran by a clock that has been corrected since.
@@ -157,15 +210,33 @@ def _follow(app: AppState, fire: Fire, verdict: Verdict, earlier_attempts: int) 
     runs = [Run(fire, ready, shard, total, earlier_attempts + 1) for shard in range(total)]
     for run in runs:
         run.uncounted = earlier_attempts
+    if source is not None:
+        try:
+            items, problem = fan_out.items_of(source, mail), None
+        except Invalid as error:
+            items, problem = [], f"for_each: {fire.job.plan.spec.for_each} {error}"
+        if not items:
+            return _end_without_items(app, runs[0], problem)
+        runs = fan_out.first_runs(fire, items, ready, earlier_attempts)
     if fire.asked_at is not None and not verdict.blocked_by:
-        deferral.start_or_defer(app, fire, runs)
-        return
+        return deferral.start_or_defer(app, fire, runs)
     for run in runs:
         lifecycle.create(app, run)
     if verdict.blocked_by:
-        endings.end_unsent(app, fire, State.SKIPPED, *_why_not(verdict.blocked_by))
+        return endings.end_unsent(app, fire, State.SKIPPED, *_why_not(verdict.blocked_by))
+    return admission.admit(app, fire)
+
+
+def _end_without_items(app: AppState, record: Run, problem: str | None) -> None:
+    """The fire has no shards, and this run only says how it ended."""
+    record.total = 0
+    lifecycle.create(app, record)
+    if (hold := holds.on(app, record.fire)) and not hold.keeps:
+        endings.end(app, record, State.SKIPPED, hold.reason)
+    elif problem:
+        endings.end(app, record, State.FAILED, Reason.BAD_ITEMS, problem, retry="never")
     else:
-        admission.admit(app, fire)
+        endings.end(app, record, State.SUCCEEDED)
 
 
 def _call_off(app: AppState, job: Job, own: list[RunRow]) -> list[RunRow]:
@@ -209,5 +280,14 @@ def _as_seen_from(app: AppState, parent: str) -> str:
     return parent.removeprefix(f"{app.name}/")
 
 
-def _message(runs: list[RunRow]) -> str:
-    return "\n".join(row.message for row in counting_runs(runs) if row.message)
+def _in_full(app: AppState, parent: str) -> str:
+    return "/".join(parent_of(parent, app.name))
+
+
+def _message(runs: list[RunRow], most_chars: int) -> str:
+    """Whatever is left out is marked."""
+    counting = counting_runs(runs)
+    unread = counting[-1].shard_total - MAX_SHARDS
+    text = "\n".join(row.message for row in counting if row.message and row.shard_index < MAX_SHARDS)
+    mark = f"\n[... the messages of {unread} shards left out ...]\n" if unread > 0 else ""
+    return cut_to(text, most_chars - len(mark)) + mark

@@ -9,8 +9,9 @@ import msgspec
 from tickwheel.engine.app.effects import Waiter
 from tickwheel.engine.app.state import AppState, Changes
 from tickwheel.engine.state import DEFERRED, WAITING, WITHDRAWN, Run
-from tickwheel.model.runs import State
+from tickwheel.model.runs import Cause, Origin, State
 from tickwheel.store.runs.ledger import NO_INPUTS, Writes
+from tickwheel.store.runs.timers import TimerRow
 from tickwheel.store.runs.troubles import Trouble
 
 HOUR_MS = 3_600_000
@@ -82,15 +83,17 @@ def seal(app: AppState, new_id: Callable[[], int]) -> Sealed:
     writes = Writes(applied_notes=taken.applied_notes, posted_notes=taken.posted_notes)
     for run in taken.new:
         if run.phase is not WITHDRAWN:
-            run.id = new_id()
+            run.id = run.id or new_id()
             writes.new_runs.append(_row(app.id, run))
             if run.phase is not DEFERRED:
                 app.runs[run.id] = run
     for run in taken.changed:
         if run.phase is WITHDRAWN:
             writes.dropped_runs.append(run.id)
-        else:
+        elif (value := run.value) is None:
             writes.changed_runs.append(_changing(run))
+        else:
+            writes.changed_with_results.append((*_changing(run), value.json, value.chars, value.error))
     for job_id, next_due in taken.due.items():
         if next_due is None:
             writes.no_longer_due.append(job_id)
@@ -98,7 +101,9 @@ def seal(app: AppState, new_id: Callable[[], int]) -> Sealed:
             writes.due.append((job_id, app.id, next_due))
     writes.logs = [(run_id, app.id, start, text) for (run_id, start), text in taken.logs.items()]
     writes.totals, writes.failures = _totals(app, taken), _failures(app, taken.failed)
-    _add_rare_rows(app, taken, writes)
+    if taken.has_more:
+        _add_rare_rows(app, taken, writes)
+        _add_rows_of_requests(app, taken, writes)
     if app.now > app.clock_at + CLOCK_NOTED_EVERY_MS:
         app.clock_at = app.now
     return Sealed(taken, writes, max(app.mark, taken.mark), app.clock_at)
@@ -117,10 +122,12 @@ def _row(app_id: int, run: Run) -> tuple[Any, ...]:
     """Its row as `ledger.RunRow` has it."""
     fire, inputs = run.fire, None
     if run.uncounted or fire.inputs is not NO_INPUTS:
-        inputs = msgspec.json.encode(msgspec.structs.replace(fire.inputs, held_back=run.uncounted)).decode()
+        root = fire.inputs.root_params if run.shard == run.total - 1 else fire.short_root_params
+        inputs = _json(msgspec.structs.replace(fire.inputs, held_back=run.uncounted, root_params=root))
     return (
         run.id, app_id, fire.job.id, fire.due, fire.key, run.shard, run.attempt,
-        fire.cause, fire.count, fire.last_due, fire.params, inputs, *_changing(run)[1:], fire.origin, fire.asked_at,
+        fire.cause, fire.count, fire.last_due, run.params, inputs, *_changing(run)[1:], fire.origin, fire.asked_at,
+        None, None, None,
     )  # fmt: skip
 
 
@@ -128,19 +135,37 @@ def _add_rare_rows(app: AppState, taken: Changes, writes: Writes) -> None:
     for name in taken.executors:
         executor = app.executors.by_name.get(name)
         if profile := executor.profile if executor else app.executors.departed.get(name):
-            writes.executors.append((app.id, name, msgspec.json.encode(profile).decode()))
+            writes.executors.append((app.id, name, _json(profile)))
         else:
             writes.gone_executors.append((app.id, name))
     for job_id in taken.deferred:
-        if deferred := app.deferred.get(job_id):
-            writes.deferred.append((job_id, app.id, deferred.count, deferred.first_due))
-        else:
-            writes.no_longer_deferred.append(job_id)
+        deferred = app.deferred.get(job_id)
+        writes.deferred.append((job_id, app.id, *((deferred.count, deferred.first[0]) if deferred else (0, 0))))
+    for job_id in taken.starts:
+        writes.starts.append((job_id, app.id, _json(list(app.starts[job_id].times)) if job_id in app.starts else ""))
     for key in taken.troubles:
         if key in app.troubles:
             writes.troubles_begun.append(Trouble(app.id, *key, app.troubles[key]))
         else:
             writes.troubles_over.append((app.id, *key))
+
+
+def _add_rows_of_requests(app: AppState, taken: Changes, writes: Writes) -> None:
+    writes.result_parts = [(run_id, app.id, start, text) for (run_id, start), text in taken.result_parts.items()]
+    writes.gone_timers = [run_id for run_id, timer in taken.timers.items() if timer is None]
+    writes.timers = [timer for timer in taken.timers.values() if timer is not None]
+    for run in taken.sleeping:
+        writes.timers.append(TimerRow(run.id, app.id, run.fire.job.id, True, run.ready, app.now, is_retry=True))
+    for job_id in taken.timer_counts:
+        writes.timer_counts.append((job_id, app.id, app.timers[job_id].count if job_id in app.timers else 0))
+    for answer, run in taken.shown:
+        answer.run = _row(app.id, run)
+    writes.answers = [(request, app.now, _json(answers)) for request, answers in taken.answers.items()]
+    writes.receipts, writes.audit = taken.receipts, taken.audit
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _totals(app: AppState, taken: Changes) -> list[tuple[Any, ...]]:
@@ -160,9 +185,21 @@ def _totals(app: AppState, taken: Changes) -> list[tuple[Any, ...]]:
 
 def _failures(app: AppState, runs: list[Run]) -> list[tuple[Any, ...]]:
     """One row for each job and way of failing, naming its latest run."""
-    rows: dict[object, tuple[Any, ...]] = {}
+    alike = defaultdict(list)
     for run in runs:
-        job_id, state = key = run.fire.job.id, run.outcome
-        count = run.fire.count + (rows[key][-1] if key in rows else 0)
-        rows[key] = (app.id, job_id, run.id, state, run.end_reason, run.finished_at or 0, count)
-    return list(rows.values())
+        alike[run.fire.job.id, run.outcome].append(run)
+    rows = []
+    for (job_id, state), (*_, last) in alike.items():
+        count = sum(run.fire.count for run in alike[job_id, state])
+        tasks = [run.id for run in alike[job_id, state] if _is_work_of_its_own(run)]
+        span = min(tasks, default=None), max(tasks, default=None)
+        rows.append((app.id, job_id, last.id, state, last.end_reason, last.finished_at or 0, count, *span))
+    return rows
+
+
+def _is_work_of_its_own(run: Run) -> bool:
+    """Whether no other fire's success makes up for its failure."""
+    fire = run.fire
+    if fire.cause is Cause.PARENT and fire.origin is Origin.APP:
+        return True
+    return fire.job.plan.spec.is_task and fire.origin in (Origin.APP, Origin.PERSON)

@@ -7,7 +7,7 @@ These functions keep the books. Whether a step is to be taken is decided by thei
 from collections import deque
 from collections.abc import Sequence
 
-from tickwheel.engine.app import journal
+from tickwheel.engine.app import journal, places
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.executors.base import Executor
 from tickwheel.engine.state import (
@@ -36,6 +36,7 @@ TRANSITIONS: dict[Phase, frozenset[Phase]] = {
     WITHDRAWN: frozenset(),
     DEFERRED: frozenset(),  # it is read back later, as a run that is waiting
 }
+_NO_CHILD_FOLLOWS = (Reason.RESTORED, Reason.CANCELLED)
 
 
 def _move(run: Run, phase: Phase) -> None:
@@ -62,7 +63,7 @@ def adopt(app: AppState, run: Run) -> None:
 
 def wait(app: AppState, run: Run, reason: Reason | None) -> None:
     if run.phase is not WAITING:
-        _leave(app, run)
+        _leave(app, run, may_have_started=False)
         _move(run, WAITING)
     elif run.wait_reason is reason:
         return
@@ -117,7 +118,7 @@ def end(app: AppState, run: Run, state: State, reason: Reason | Detail | None, m
     """Record how it ended. `close` must follow, after any retry has been made."""
     if run.phase < SENDING:
         run.executor = None
-    _leave(app, run)
+    _leave(app, run, may_have_started=run.phase >= SENDING)
     _move(run, ENDED)
     run.outcome, run.end_reason, run.message, run.finished_at = state, reason, message, at
     run.wait_reason = run.stop_reason = None
@@ -137,19 +138,26 @@ def close(app: AppState, run: Run) -> None:
         fire.runs = []  # no cycle is left for the garbage collector
         fire.move_to(None)
         if (job.children or job.plan.delay) and run.phase is ENDED:
-            app.ended_fires.append((fire, run.end_reason is not Reason.RESTORED))
+            app.ended_fires.append((fire, run.end_reason not in _NO_CHILD_FOLLOWS))
     if app.requests:
         app.requests.discard(run)
         _no_longer_unstarted(app, run)
+        free_timer_name(app, run)
     if job.queue or job.parked or job.backfills:
         app.to_release[job] = None
+
+
+def free_timer_name(app: AppState, run: Run) -> None:
+    """If it was a timer, that can no longer be moved or cancelled."""
+    if (timer_id := run.fire.inputs.timer_id) is not None:
+        journal.changes(app).timers[timer_id] = None
 
 
 def withdraw(app: AppState, run: Run) -> None:
     """Remove a run that was never sent, as if it had never been made."""
     was_open = run.phase < ENDED
     if was_open:
-        _leave(app, run)
+        _leave(app, run, may_have_started=False)
         run.fire.runs.remove(run)
     else:
         _uncount(app, run)
@@ -195,12 +203,16 @@ def reopen(app: AppState, run: Run, executor: Executor) -> None:
     executor.add(run, executor.pools_of(run.fire.job.plan.handler))
     if app.spec.max_concurrent:
         app.places.add(run)
+    if run.fire.job.plan.limit is not None:
+        places.take(app, run)
     app.runs[run.id] = run
     journal.touch(app, run)
 
 
-def _leave(app: AppState, run: Run) -> None:
-    """Give up its places, on its executor and under the app's limit."""
+def _leave(app: AppState, run: Run, *, may_have_started: bool) -> None:
+    """Give up its places, on its executor and under the limits."""
+    if app.lines:
+        places.give_back(app, run, may_have_started=may_have_started)
     if run.phase >= SENDING:
         executor = app.executors.by_name[run.executor]  # type: ignore[index]
         if executor.remove(run):

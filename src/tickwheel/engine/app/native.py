@@ -64,6 +64,8 @@ def take_report(app: AppState, executor: NativeExecutor, report: wire.Report, ou
             journal.touch(app, run)
     for chunk in report.logs:
         journal.changes(app).logs[chunk.run, chunk.offset] = storable(chunk.text)
+    for chunk in report.value_parts:
+        journal.changes(app, urgent=True).result_parts[chunk.run, chunk.offset] = storable(chunk.text)
     for run_id, fraction in report.progress:
         if (run := runs.get(run_id)) and run in sent and 0 <= fraction <= 1:
             run.progress = fraction
@@ -72,9 +74,12 @@ def take_report(app: AppState, executor: NativeExecutor, report: wire.Report, ou
         state, finished_at = _STATES[result.outcome], ours(result.finished)
         started_at = None if result.started is None else ours(result.started)
         if (run := runs.get(result.run)) and run in sent:
-            sending.finished(app, executor, run, state, started_at, finished_at, result.message)
+            sending.finished(
+                app, executor, run, state, started_at, finished_at, result.message, result.value, result.retry
+            )
         else:
-            app.lookups.append(LateResult(result.run, executor.name, state, started_at, finished_at, result.message))
+            said = result.message, result.value, result.retry
+            app.lookups.append(LateResult(result.run, executor.name, state, started_at, finished_at, *said))
             app.effects.urgent = True
     _never_got(app, [run for run_id in dict.fromkeys(report.returned) if (run := runs.get(run_id)) and run in sent])
     if report.leaving and app.executors.by_name.get(executor.name) is executor:

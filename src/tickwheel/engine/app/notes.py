@@ -2,6 +2,7 @@
 
 from tickwheel.engine.app import (
     admission,
+    calls,
     clock_correction,
     deferral,
     endings,
@@ -13,6 +14,7 @@ from tickwheel.engine.app import (
     redefinition,
     requests,
     rows,
+    timers,
     xxl,
 )
 from tickwheel.engine.app.reads import Mail
@@ -30,6 +32,9 @@ def apply(app: AppState, note_id: int, note: Note, mail: Mail) -> None:
         case inbox.Triggered() | inbox.Backfilled() | inbox.Rerun() | inbox.ParentEnded():
             if job := rows.job(app, note.job_id, mail.jobs):
                 _start_work(app, job, note, mail)
+        case inbox.Called():
+            answers = [calls.answer(app, call, mail) for call in mail.calls[note_id]]
+            journal.changes(app).answers[note.answer_to] = answers
         case inbox.JobsChanged():
             for job_id in filter(mail.jobs.__contains__, note.ids):
                 job = app.jobs.get(job_id) or Job(job_id, mail.jobs[job_id].row.name)
@@ -42,7 +47,7 @@ def apply(app: AppState, note_id: int, note: Note, mail: Mail) -> None:
         case inbox.AppChanged() if app.id in mail.app_rows:
             _app_changed(app, mail.app_rows[app.id], note)
         case inbox.Kill():
-            _kill(app, note.run_id, mail)
+            _kill(app, note, mail)
         case inbox.Callbacks():
             for run_id, code, message in note.items:
                 xxl.callback(app, run_id, code, message, note.at)
@@ -66,7 +71,7 @@ def _start_work(
 ) -> None:
     match note:
         case inbox.Triggered():
-            requests.trigger(app, job, note)
+            requests.start(app, requests.triggered_fire(app, job, note, note.due_at), app.now)
         case inbox.Backfilled():
             requests.start_backfill(app, job, note)
         case inbox.Rerun():
@@ -76,11 +81,15 @@ def _start_work(
             joins.parent_ended(app, job, note, mail)
 
 
-def _kill(app: AppState, run_id: int, mail: Mail) -> None:
-    if (row := mail.runs.get(run_id)) and (job := app.jobs.get(row.job_id)):
+def _kill(app: AppState, note: inbox.Kill, mail: Mail) -> None:
+    timers.kill(app, note.run_id, mail)
+    fire = app.runs[note.run_id].fire if note.run_id in app.runs else None
+    if (row := mail.runs.get(note.run_id)) and (job := app.jobs.get(row.job_id)):
         deferral.take_up(app, job, mail.fire(row.job_id, row.due_at, row.fire_key))
-    if run := app.runs.get(run_id):
-        endings.kill(app, run)
+        fire = next((each for each in job.open_fires() if (each.due, each.key) == (row.due_at, row.fire_key)), None)
+    for run in list(fire.runs) if fire else ():
+        if note.whole_fire or run.id == note.run_id:
+            endings.kill(app, run)
 
 
 def _app_changed(app: AppState, row: AppRow, note: inbox.AppChanged) -> None:

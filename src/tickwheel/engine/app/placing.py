@@ -1,6 +1,6 @@
 """Finding a run its executor, or letting it wait for one."""
 
-from tickwheel.engine.app import endings, grace, holds, journal, lifecycle, limits, overlap
+from tickwheel.engine.app import endings, fan_out, grace, holds, journal, lifecycle, limits, overlap
 from tickwheel.engine.app.effects import Ask
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.executors import routing
@@ -37,6 +37,8 @@ def route(app: AppState, run: Run) -> None:
     fire = run.fire
     job = fire.job
     plan, registry = job.plan, app.executors
+    if fire.inputs.in_portions and run.stands_for_others:
+        return fan_out.wait_for_earlier_items(app, run)
     if len(job.active) > 1 and plan.exclusive and overlap.yields_in_cluster(app, run):
         return None
     candidates = registry.candidates(plan.handler)
@@ -44,7 +46,7 @@ def route(app: AppState, run: Run) -> None:
         only = registry.by_name.get(chosen)
         if only is None or only.is_leaving or not only.offers(plan.handler):
             message = f"the chosen executor {chosen} has left, or takes no such runs"
-            return endings.end(app, run, State.FAILED, Reason.NO_EXECUTOR, message, may_retry=False)
+            return endings.end(app, run, State.FAILED, Reason.NO_EXECUTOR, message, retry="never")
         candidates, run.executor = [only] if only.usable else [], None
     if app.now > run.ready + fire.grace:
         found_none = not candidates or (plan.probes and run.wait_reason is Reason.NO_EXECUTOR)
@@ -94,7 +96,8 @@ def _assign(app: AppState, run: Run, executor: Executor) -> None:
         run.executor = executor.name
     if run.fire.job.plan.per_executor and not executor.judges_overlap and overlap.yields_on_executor(app, run):
         return
-    if app.spec.max_concurrent is None or limits.take_place(app, run):
+    is_free = app.spec.max_concurrent is None and run.fire.job.plan.limit is None
+    if is_free or limits.take_place(app, run, executor):
         lifecycle.assign(app, run, executor)
 
 
@@ -149,8 +152,8 @@ def route_ahead(app: AppState, fire: Fire) -> None:
     """Choose executors for a planned fire, so that its rows say who may have them before it is due."""
     job = fire.job
     plan, registry = job.plan, app.executors
-    # With an executor, a fire that is to be skipped would be in doubt after a crash, and so be sent.
-    unrouted = plan.probes or (plan.calendar is not None and plan.timing.excuse(fire.due))
+    # With an executor, a fire that is to be skipped or to wait would be in doubt after a crash.
+    unrouted = plan.probes or plan.limit or (plan.calendar is not None and plan.timing.excuse(fire.due))
     candidates = [] if unrouted else registry.candidates(plan.handler)
     for run in fire.runs:
         earlier = None if run.executor is None else registry.by_name.get(run.executor)

@@ -8,9 +8,12 @@ from tickwheel.model.runs import State
 from tickwheel.store.cluster import Leader
 from tickwheel.store.definitions.apps import AppRow
 from tickwheel.store.definitions.jobs import JobRow
+from tickwheel.store.runs.calls import Call
 from tickwheel.store.runs.fires import DeferredRuns
 from tickwheel.store.runs.ledger import RunRow
+from tickwheel.store.runs.timers import TimerCount, TimerRow
 from tickwheel.store.runs.troubles import Trouble
+from tickwheel.wire import RetryChoice, Value
 
 
 class StoredJob(NamedTuple):
@@ -27,6 +30,8 @@ class LateResult(NamedTuple):
     started_at: int | None
     finished_at: int
     message: str | None
+    value: Value | None = None
+    retry: RetryChoice = None
 
     @property
     def run_ids(self) -> list[int]:
@@ -41,6 +46,32 @@ class StillHeld(NamedTuple):
 
 
 Lookup = LateResult | StillHeld
+
+
+class TimersWanted(NamedTuple):
+    """A job's pending timers that are due from `first` to `last`. With no job, the app's set before `last`."""
+
+    job_id: int | None
+    first: int
+    last: int
+    limit: int
+
+
+class TimersRead(NamedTuple):
+    wanted: TimersWanted
+    rows: list[TimerRow]
+    next_due: int | None
+    """Of the first one after these."""
+
+
+class ItemsWanted(NamedTuple):
+    """The list of a long fan-out, and how many of its items have a run."""
+
+    job_id: int
+    due_at: int
+    fire_key: int
+    total: int
+    source_id: int
 
 
 @dataclass(slots=True)
@@ -61,8 +92,22 @@ class Mail:
     """The lost runs after which another fire of their job was sent."""
     future: dict[int, list[RunRow]] = field(default_factory=dict)
     """By job, after a correction of the clock: its runs for times that are still to come."""
+    long_results: dict[int, str] = field(default_factory=dict)
+    """By run, for fan-outs."""
+    calls: dict[int, list[Call]] = field(default_factory=dict)
+    """By note, unpacked."""
+    postponed: set[int] = field(default_factory=set)
+    """Notes for which more would have to be read than one pass may."""
+    timers: dict[int, TimerRow] = field(default_factory=dict)
+    """By run: those that a call or a kill names."""
+    timer_ids: dict[tuple[int, str], int] = field(default_factory=dict)
+    """By job and name. `timers.py` keeps both up to date."""
+    receipts: dict[tuple[int, str], tuple[str, list[int]]] = field(default_factory=dict)
+    """By job and idempotency key: what was asked for, and the runs that it made. `calls.py` adds this pass's."""
+    new_ids: Iterator[int] = field(default_factory=lambda: iter(()))
+    """An unused run id for each trigger."""
     new_keys: Iterator[int] = field(default_factory=lambda: iter(()))
-    """Enough unused fire keys for a fire after each note."""
+    """Enough unused fire keys for a fire after each note, trigger and timer."""
     followers: dict[tuple[int, int], dict[tuple[str, int], int]] = field(default_factory=dict)
     """Kept here by `joins.py`: under `depends_mode: each`, the key of the fire that follows each parent's."""
     decided: set[tuple[int, int, int]] = field(default_factory=set)
@@ -92,6 +137,9 @@ class StoredApp:
     runs: list[RunRow] = field(default_factory=list)
     later_attempts: dict[int, list[RunRow]] = field(default_factory=dict)
     deferred: list[DeferredRuns] = field(default_factory=list)
+    timers: list[TimerCount] = field(default_factory=list)
+    has_restored_timers: bool = False
+    starts: list[tuple[int, str]] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
     all_job_ids: list[int] | None = None
     """Only if the clock has been set back since the app's last commit."""

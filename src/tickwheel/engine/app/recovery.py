@@ -16,14 +16,16 @@ from tickwheel.engine.app import (
     lifecycle,
     limits,
     membership,
+    places,
     rows,
+    timer_book,
     xxl,
 )
 from tickwheel.engine.app.reads import StoredApp
-from tickwheel.engine.app.state import AppState, Deferred
+from tickwheel.engine.app.state import AppState, Deferred, TimerBook
 from tickwheel.engine.state import ASSIGNED, IN_LANE, KEEPING, PLANNED, SENT, WAITING, Fire, Job, Run
 from tickwheel.model.apps import link_of
-from tickwheel.model.runs import Cause, Reason, State
+from tickwheel.model.runs import LIMITS, Cause, Reason, State
 from tickwheel.store.runs.ledger import Profile, RunRow, decode_profile
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,13 @@ def restore(app: AppState, stored: StoredApp) -> None:
     for job_id, _, count, first_due in stored.deferred:
         if job := rows.job(app, job_id, stored.jobs):
             rows.hold_in_memory(app, job)
-            app.deferred[job_id] = Deferred(job, count, first_due, kept_until=app.now)
+            app.deferred[job_id] = Deferred(job, count, (first_due, 0), kept_until=app.now)
+    for job_id, _, count, next_due in stored.timers:
+        if (job := rows.job(app, job_id, stored.jobs)) and next_due is not None:
+            rows.hold_in_memory(app, job)
+            timer_book.review(app, app.timers.setdefault(job_id, TimerBook(job, count, next_due)))
+    app.has_restored_timers = stored.has_restored_timers
+    places.restore_starts(app, stored.starts)
     limits.count_places(app)
     if stored.all_job_ids is not None:
         clock_correction.begin(app, stored.all_job_ids)
@@ -52,6 +60,7 @@ def restore(app: AppState, stored: StoredApp) -> None:
         _put_in_its_place(app, fire)
     for job in list(app.jobs.values()):
         job.free_since = app.now
+        places.recount(app, job)
         app.to_release[job] = None
         if job.kept or job.deleted or job.paused_at is not None or app.restored_at:
             admission.review_holds(app, job)
@@ -110,7 +119,7 @@ def _run_of(app: AppState, fire: Fire, row: RunRow) -> Run:
     elif reason in _STOPS:
         run.stop_reason = reason
     waited_for_room = reason is Reason.NO_CAPACITY and fire.job.plan.grace is None
-    if waited_for_room or reason in (Reason.OVERLAP, Reason.APP_LIMIT):
+    if waited_for_room or reason is Reason.OVERLAP or reason in LIMITS:
         run.ready = max(run.ready, app.now)  # such a wait uses up none of its grace
     return run
 
@@ -145,7 +154,7 @@ def _put_in_its_place(app: AppState, fire: Fire) -> None:
         fire.move_to(job.active)
         for run in list(runs):
             if run.phase is not SENT:
-                lifecycle.wait(app, run, None if run.wait_reason is Reason.APP_LIMIT else run.wait_reason)
+                lifecycle.wait(app, run, None if run.wait_reason in LIMITS else run.wait_reason)
                 app.to_place.append(run)
             elif run.stop_reason is not None:
                 endings.stop(app, run, run.stop_reason)
@@ -179,10 +188,11 @@ def prepare_handover(app: AppState) -> None:
 def forget_idle_jobs(app: AppState) -> None:
     """Only jobs that fire often stay in memory, so a million idle ones cost nothing."""
     for job in list(app.jobs.values()):
-        if not (job.used or job.id in app.deferred or _has_fires(job)):
+        if not (job.used or job.id in app.deferred or job.id in app.timers or _has_fires(job)):
             del app.jobs[job.id]
             app.keeping.pop(job, None)
         job.used = False
+    places.forget_old_starts(app)
 
 
 def _has_fires(job: Job) -> bool:

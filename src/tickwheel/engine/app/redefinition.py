@@ -1,6 +1,8 @@
 """Putting a job's new definition into force, so that nothing more is sent under the old one."""
 
-from tickwheel.engine.app import admission, due_times, endings, grace, journal, lifecycle, rows
+import msgspec
+
+from tickwheel.engine.app import admission, due_times, endings, grace, journal, lifecycle, lines, rows, timer_book
 from tickwheel.engine.app.reads import StoredJob
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.planning import misfire
@@ -15,9 +17,16 @@ def redefine(app: AppState, job: Job, stored: StoredJob, next_due: int | None, n
     old = job.plan
     next_due = app.changes.due.get(job.id, next_due)
     was_planned = job.planned_at >= note.at and not note.backdated
+    old_params = job.params
     rows.define_job(app, job, stored)
+    for fire in job.active if job.params != old_params else ():
+        if fire.begun and fire.params is None and fire.inputs.root_params is None:
+            fire.inputs = msgspec.structs.replace(fire.inputs, root_params=old_params)  # for its children
     if job.plan is not old:
         _unassign(app, job)
+        lines.limits_changed(app, job, old.spec.lock)
+    if book := app.timers.get(job.id):
+        timer_book.review(app, book)
     if job.deleted or job.paused_at is not None:
         stop_planning(app, job, next_due)
     elif not (job.plan.delay and next_due is None and job.id in note.only_children):  # one that has finished stays so

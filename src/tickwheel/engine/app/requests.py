@@ -13,13 +13,22 @@ from tickwheel.store.runs.inbox import Backfilled, Triggered
 from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
 
 
-def trigger(app: AppState, job: Job, note: Triggered) -> None:
-    fire = _requested(app, job, note.due_at, Cause.TRIGGER, note, note.due_at)
-    fire.origin = note.origin
-    if note.executor is not None:
-        fire.inputs = msgspec.structs.replace(fire.inputs, executor=note.executor)
-    total = (job.plan.spec.shards or 1) if note.executor else due_times.shards_of(app, job)
-    deferral.start_or_defer(app, fire, [Run(fire, app.now, shard, total) for shard in range(total)])
+def triggered_fire(app: AppState, job: Job, asked: Triggered, asked_at: int) -> Fire:
+    fire = _requested(app, job, asked.due_at, Cause.TRIGGER, asked, asked_at)
+    fire.origin = asked.origin
+    if asked.executor is not None:
+        fire.inputs = msgspec.structs.replace(fire.inputs, executor=asked.executor)
+    return fire
+
+
+def start(app: AppState, fire: Fire, ready: int, first_id: int = 0) -> list[Run]:
+    """Make a trigger's runs."""
+    job = fire.job
+    total = (job.plan.spec.shards or 1) if fire.inputs.executor else due_times.shards_of(app, job)
+    runs = [Run(fire, ready, shard, total) for shard in range(total)]
+    runs[0].id = first_id
+    deferral.start_or_defer(app, fire, runs)
+    return runs
 
 
 def start_backfill(app: AppState, job: Job, note: Backfilled) -> None:
@@ -60,7 +69,7 @@ def rerun(app: AppState, job: Job, earlier: list[RunRow], asked_at: int) -> None
         fire.in_order = not job.plan.allows_overlap
         for row in of_fire:
             run = Run(fire, app.now, row.shard_index, row.shard_total, row.attempt + 1, WAITING)
-            run.uncounted = inputs_of(row).held_back
+            run.uncounted, run.params = inputs_of(row).held_back, row.params
             run.executor = row.executor if job.plan.broadcast else None
             lifecycle.create(app, run)
             if fire.home is job.active:

@@ -1,13 +1,13 @@
 """Runs that were given up as lost and are heard of again: by a late result, or as their executor still has them."""
 
-from tickwheel.engine.app import endings, joins, journal, lifecycle, membership, rows, sending
+from tickwheel.engine.app import deferral, endings, joins, journal, lifecycle, membership, rows, sending, values
 from tickwheel.engine.app.effects import Stop
 from tickwheel.engine.app.reads import LateResult, Lookup, Mail, StillHeld
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.executors.base import Executor
 from tickwheel.engine.state import ASSIGNED, ENDED, IN_LANE, SENDING, SENT, WAITING, Fire, Job, Run
 from tickwheel.model.apps import LinkKind, link_of
-from tickwheel.model.runs import OPEN, RETRIED, Reason, State
+from tickwheel.model.runs import OPEN, RETRIED, Detail, Reason, State
 from tickwheel.model.values import clean_message
 from tickwheel.store.runs.ledger import RunRow
 
@@ -49,18 +49,25 @@ def _lost_row(app: AppState, run_id: int, executor: str | None, mail: Mail) -> R
 def _late_result(app: AppState, result: LateResult, mail: Mail) -> None:
     executor, run = app.executors.by_name.get(result.executor or ""), app.runs.get(result.run_id)
     if executor is not None and run is not None and run in executor.sent:  # it has been taken back meanwhile
-        sending.finished(app, executor, run, result.state, result.started_at, result.finished_at, result.message)
+        sending.finished(app, executor, run, *result[2:])
         return
     row = _lost_row(app, result.run_id, result.executor, mail)
     if row is None or (job := rows.job(app, row.job_id, mail.jobs)) is None:
         return
-    fire = _fire_of(job, row)
+    fire = _fire_of(app, job, row, mail)
     run = rows.run(app, fire, row, ENDED)
     lifecycle.amend(app, run, result.state, result.finished_at)
     run.started_at = run.started_at or result.started_at or run.sent_at
     run.message = clean_message(result.message) if result.message else None
-    if result.state not in RETRIED:  # after a failure, its retry is as right as before
-        _call_off(app, _later_attempts(app, fire, row, mail))
+    if result.value is not None and result.state is State.SUCCEEDED:
+        values.keep(app, run, result.value)
+    if (
+        result.state not in RETRIED or result.retry == "never"
+    ):  # after any other failure, its retry is as right as before
+        later = _later_attempts(app, fire, row, mail)
+        if result.state in RETRIED and later and not any(map(_has_begun, later)):
+            app.changes.failed.append(run)
+        _call_off(app, later)
     joins.tell_children_of_change(app, fire)
 
 
@@ -97,7 +104,7 @@ def settle(app: AppState) -> None:
 
 def _take_back_as_running(app: AppState, executor: Executor, job: Job, row: RunRow, mail: Mail) -> None:
     rows.hold_in_memory(app, job)
-    fire = _fire_of(job, row)
+    fire = _fire_of(app, job, row, mail)
     later = _later_attempts(app, fire, row, mail)
     others = [other for other in job.active if other is not fire]
     is_superseded = any(map(_has_begun, later))
@@ -120,7 +127,8 @@ def _take_back_as_running(app: AppState, executor: Executor, job: Job, row: RunR
         joins.tell_children_of_change(app, fire)
 
 
-def _fire_of(job: Job, row: RunRow) -> Fire:
+def _fire_of(app: AppState, job: Job, row: RunRow, mail: Mail) -> Fire:
+    deferral.take_up(app, job, mail.fire(job.id, row.due_at, row.fire_key))  # a later attempt may be asleep
     same = (fire for fire in job.open_fires() if fire.due == row.due_at and fire.key == row.fire_key)
     return next(same, None) or rows.fire(job, [row])
 
@@ -130,7 +138,7 @@ def _later_attempts(app: AppState, fire: Fire, row: RunRow, mail: Mail) -> list[
     stored = (each for each in mail.fire(row.job_id, row.due_at, row.fire_key) if each.shard_index == row.shard_index)
     attempts = {}
     for each in stored:
-        if each.attempt > row.attempt and (each.id in app.runs or each.state not in OPEN):
+        if each.attempt > row.attempt and (each.id in app.runs or each.state not in (*OPEN, Detail.DEFERRED)):
             attempts[each.attempt] = app.runs.get(each.id) or rows.run(app, fire, each, ENDED)
     attempts |= {run.attempt: run for run in fire.runs if run.shard == row.shard_index and run.attempt > row.attempt}
     return [run for run in attempts.values() if run.phase <= ENDED]

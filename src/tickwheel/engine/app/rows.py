@@ -35,6 +35,7 @@ def define_job(app: AppState, job: Job, stored: StoredJob) -> None:
         job.plan, job.params = UNREADABLE, ""
     job.children = stored.children
     job.paused_at, job.deleted = row.paused_at, bool(row.tombstone)
+    job.retired = row.retired
     job.stopped_at = row.paused_at or row.updated_at
     job.script_updated_at = row.script_updated_at
 
@@ -56,7 +57,7 @@ def hold_in_memory(app: AppState, job: Job) -> None:
 
 def fire(job: Job, rows: Sequence[RunRow]) -> Fire:
     """Without its runs. If it has been run again, the rows of that request say what it is now."""
-    row = max(rows, key=lambda row: row.asked_at or 0)
+    row = max(rows, key=lambda row: (row.asked_at or 0, row.shard_index))
     made = Fire(job, row.due_at, 0, Cause(row.cause), row.fire_key)
     made.origin, made.asked_at = Origin(row.origin) if row.origin else None, row.asked_at
     made.params, made.inputs = row.params, inputs_of(row)
@@ -72,7 +73,7 @@ def run(app: AppState, fire: Fire, row: RunRow, phase: Phase) -> Run:
     made.id, made.executor, made.uncounted = row.id, row.executor, inputs_of(row).held_back
     made.sent_at, made.started_at, made.finished_at = row.sent_at, row.started_at, row.finished_at
     made.since = app.elapsed - max(app.now - (row.started_at or row.sent_at or row.ready_at), 0)
-    made.progress, made.message = row.progress, row.message
+    made.progress, made.message, made.params = row.progress, row.message, row.params
     if phase is ENDED:
         made.outcome = State(row.state)
     return made

@@ -2,14 +2,15 @@
 
 from collections import deque
 
-from tickwheel.engine.app import endings, grace, holds, journal, lifecycle, overlap
+from tickwheel.engine.app import endings, grace, holds, journal, lifecycle, overlap, places, values
 from tickwheel.engine.app.effects import Stop, XxlRunFailed
 from tickwheel.engine.app.state import AppState, Changes
 from tickwheel.engine.executors.base import Executor
-from tickwheel.engine.state import ASSIGNED, IN_LANE, Run
+from tickwheel.engine.state import ASSIGNED, ENDED, IN_LANE, SENDING, Run
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.runs import Reason, State
 from tickwheel.model.values import clean_message
+from tickwheel.wire import RetryChoice, Value
 
 CROWD = 100
 """With more runs than this at an executor, states that will soon pass are stored late or never."""
@@ -101,10 +102,22 @@ def started(app: AppState, run: Run, at: int) -> None:
     sent_at = run.sent_at or run.ready
     run.started_at = at if at > sent_at else sent_at
     app.stats.started(run.started_at - run.ready)
+    if app.lines:
+        places.started(app, run)
+    if run.fire.asked_at is not None:
+        lifecycle.free_timer_name(app, run)
 
 
 def finished(
-    app: AppState, executor: Executor, run: Run, state: State, started_at: int | None, at: int, message: str | None
+    app: AppState,
+    executor: Executor,
+    run: Run,
+    state: State,
+    started_at: int | None,
+    at: int,
+    message: str | None,
+    value: Value | None = None,
+    retry: RetryChoice = None,
 ) -> None:
     """The result of a run that is with this executor."""
     if run.started_at is None and started_at is not None:
@@ -116,7 +129,9 @@ def finished(
         reason = _REASONS[state]
     began = run.started_at or 0
     at = at if at > began or began > app.now else began
-    endings.end(app, run, state, reason, clean_message(message) if message else None, at)
+    if value is not None and state is State.SUCCEEDED:
+        values.keep(app, run, value)
+    endings.end(app, run, state, reason, clean_message(message) if message else None, at, retry)
 
 
 def check_lanes(app: AppState, executor: Executor, spare: dict[str, int]) -> None:
@@ -138,9 +153,16 @@ def check_lanes(app: AppState, executor: Executor, spare: dict[str, int]) -> Non
                 journal.touch_unless_crowded(app, run)
             if not grace.survives(app, run, Reason.NO_CAPACITY):
                 continue
-            if is_stuck and spare[handler] and run.fire.job.plan.spills and not run.fire.inputs.executor:
+            if is_stuck and _holds_lock_for_nothing(run):
+                endings.take_back(app, run)
+            elif is_stuck and spare[handler] and run.fire.job.plan.spills and not run.fire.inputs.executor:
                 spare[handler] -= 1
                 endings.take_back(app, run)
             else:
                 staying.append(run)
     app.effects.to_wake[executor] = None  # in case a lapsed lease held it back
+
+
+def _holds_lock_for_nothing(run: Run) -> bool:
+    fire = run.fire
+    return fire.job.plan.spec.lock is not None and not any(SENDING <= other.phase < ENDED for other in fire.runs)

@@ -71,7 +71,7 @@ def expire(app: AppState, job: Job, by: int) -> None:
 def trim(app: AppState, job: Job) -> None:
     """What stems from a schedule and waits however long is bounded in number instead. The oldest are missed."""
     plan = job.plan
-    if not (plan.catches_up or plan.spec.depends_on) or not is_starved(app, job):
+    if not (plan.catches_up or plan.spec.parents) or not is_starved(app, job):
         return
     if app.executors.members(plan.handler, app.elapsed, RECONNECTING_MS):
         return

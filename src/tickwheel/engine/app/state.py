@@ -1,7 +1,8 @@
 """All that a leader holds of one app. Recovery throws it away and reads it anew."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from tickwheel.engine.app.effects import Effect, Effects, Waiter
@@ -15,10 +16,11 @@ from tickwheel.model.apps import AppSpec, RestoredWork
 from tickwheel.model.clock import ClockStep
 from tickwheel.model.runs import State
 from tickwheel.model.timing import Window
+from tickwheel.schedule.shapes import NEVER
+from tickwheel.store.people.audit import AuditRow
+from tickwheel.store.runs.calls import Answer, Receipt
 from tickwheel.store.runs.inbox import Note
-
-Timer = Fire | Run | Job | int
-"""A fire that comes due, a retry, the next turn of a job's backfill, or a mark to raise."""
+from tickwheel.store.runs.timers import TimerRow
 
 
 class Visit(NamedTuple):
@@ -37,9 +39,61 @@ class Deferred:
 
     job: Job
     count: int
-    first_due: int
+    first: tuple[int, int]
+    """A due time and key before which there are none."""
     kept_until: int = 0
     """When a pause, a hold or a change of leader last ended. Their grace counts from then at the earliest."""
+
+
+@dataclass(slots=True, eq=False)
+class TimerBook:
+    """All that memory holds of a job's pending timers."""
+
+    job: Job
+    count: int = 0
+    next_due: int = NEVER
+    """None is due before this, but for those that are passed over."""
+    passed_over_from: int = NEVER
+    """The first of those that lie inside a jump of the clock, and wait for a correction."""
+    wakes_at: int = NEVER
+
+
+@dataclass(slots=True)
+class Starts:
+    """When a job's latest runs started, as instants with counts, earliest first."""
+
+    times: deque[tuple[int, int]] = field(default_factory=deque)
+    count: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class JobLine:
+    """A job that has limits: the runs that count against them, and those that wait."""
+
+    job: Job
+    going: dict[Run, str | None] = field(default_factory=dict)
+    """Each with the lock that it holds."""
+    starting: set[Run] = field(default_factory=set)
+    """Those of them that are not known to have started. They count against the rate as if they did just now."""
+    waiting: list[tuple[int, int, int, int, Run]] = field(default_factory=list)
+    """A heap, by due time, key, shard and arrival."""
+    wakes_at: int = NEVER
+
+
+@dataclass(slots=True)
+class FanOut:
+    """A long fan-out that is under way, and some of whose items have no run yet."""
+
+    last: Run
+    """It stands for those."""
+    items: list[str] | None = None
+    """None until they have been read."""
+    made: int = 0
+    unsent: list[Run] = field(default_factory=list)
+
+
+Timer = Fire | Run | Job | TimerBook | JobLine | int
+"""A fire that comes due, a retry, the next turn of a job's backfill, of its timers or of its rate, or a mark."""
 
 
 @dataclass(slots=True)
@@ -53,6 +107,19 @@ class Changes:
     mark: int = 0
     due: dict[int, int | None] = field(default_factory=dict)
     logs: dict[tuple[int, int], str] = field(default_factory=dict)
+    result_parts: dict[tuple[int, int], str] = field(default_factory=dict)
+    timers: dict[int, TimerRow | None] = field(default_factory=dict)
+    """By run. None for one that is gone."""
+    sleeping: list[Run] = field(default_factory=list)
+    """Retries that are left in the database, each with a timer that brings it back."""
+    timer_counts: dict[int, None] = field(default_factory=dict)
+    starts: dict[int, None] = field(default_factory=dict)
+    receipts: list[Receipt] = field(default_factory=list)
+    audit: list[AuditRow] = field(default_factory=list)
+    shown: list[tuple[Answer, Run]] = field(default_factory=list)
+    """Answers that are to have this run's row."""
+    answers: dict[int, list[Answer]] = field(default_factory=dict)
+    """For other nodes, by request."""
     executors: dict[str, None] = field(default_factory=dict)
     deferred: dict[int, None] = field(default_factory=dict)
     troubles: dict[tuple[int, str], None] = field(default_factory=dict)
@@ -120,6 +187,19 @@ class AppState:
         self.throttled: deque[Run] = deque()
         self.places: set[Run] = set()
         """The runs that count against `max_concurrent`; kept only while the app has one."""
+        self.lines: dict[Job, JobLine] = {}
+        self.lock_holders: dict[str, Counter[Fire]] = {}
+        """By lock, with how many runs. There are several only after an edit, or while runs are in doubt."""
+        self.lock_lines: dict[str, dict[JobLine, None]] = {}
+        """By lock, the jobs that have runs waiting."""
+        self.starts: dict[int, Starts] = {}
+        self.turn: Run | None = None
+        """The run that is being let through, and need not get in line again."""
+        self.arrivals = count()
+        self.fan_outs: dict[Fire, FanOut] = {}
+        self.timers: dict[int, TimerBook] = {}
+        self.has_restored_timers = False
+        """Whether some pending timers may stem from a restored backup."""
         self.keeping: dict[Job, None] = {}
         """The jobs that have kept runs."""
         self.requests: set[Run] = set()
@@ -128,6 +208,8 @@ class AppState:
         """By job, those of them that could have been deferred and have not been sent yet."""
         self.deferred: dict[int, Deferred] = {}
         self.to_refill: dict[int, None] = {}
+        self.timers_to_read: dict[TimerBook, None] = {}
+        self.items_to_read: dict[Fire, None] = {}
         self.lookups: list[Lookup | int | Waiter] = []
         """And in order among them what must not overtake them: the ids of applied notes, and acknowledgements."""
         self.unconfirmed: dict[int, list[Run]] = {}
@@ -141,6 +223,7 @@ class AppState:
         """Each with whether its children follow it."""
         self.to_place: deque[Run] = deque()
         self.to_release: dict[Job, None] = {}
+        self.lines_to_move: dict[JobLine, None] = {}
         self.executor_came = False
         self.executors_changed = False
         """This one waits for the watchdog, since routing all planned runs anew takes a while."""

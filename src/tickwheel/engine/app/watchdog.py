@@ -3,8 +3,9 @@
 from tickwheel.engine.app import (
     admission,
     endings,
+    fan_out,
     journal,
-    limits,
+    lines,
     membership,
     native,
     placing,
@@ -45,8 +46,10 @@ def check(app: AppState) -> None:
             native.check(app, executor)
     if app.starved:
         starvation.check(app)
-    if app.throttled:
-        limits.check(app)
+    if app.throttled or app.lines:
+        lines.check(app)
+    if app.fan_outs and not app.changes.new:
+        fan_out.go_on(app)
     if app.keeping:
         admission.review_clock_step(app)
     if app.executors_changed:
@@ -83,7 +86,8 @@ def _report(app: AppState) -> None:
         if starvation.is_starved(app, job) and any(app.now - run.ready >= STARVED_MS for run in waiting):
             found[job.id, IncidentCause.NO_EXECUTOR] = f"a run is waiting for the handler {job.plan.handler!r}"
     kept = (run for job in app.keeping for fire in (*job.kept, *job.active) for run in fire.runs)
-    if app.restored_work is RestoredWork.WAITING and any(run.wait_reason is Reason.RESTORED for run in kept):
+    is_from_backup = (run.wait_reason is Reason.RESTORED for run in kept)
+    if app.restored_work is RestoredWork.WAITING and (app.has_restored_timers or any(is_from_backup)):
         found[0, IncidentCause.RESTORED] = (
             "work that was pending in the backup may have been done since, and waits;"
             f" `tickwheel apps release {app.name}` runs it, and `tickwheel apps drop {app.name}` skips it"

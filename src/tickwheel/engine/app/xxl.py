@@ -6,7 +6,7 @@ An XXL executor cannot tell a repeat, so a run that may have reached it is never
 import logging
 from enum import Enum, auto
 
-from tickwheel.engine.app import endings, journal, lifecycle, membership, sending
+from tickwheel.engine.app import endings, journal, lifecycle, membership, sending, values
 from tickwheel.engine.app.effects import Ask, Stop
 from tickwheel.engine.app.reads import LateResult
 from tickwheel.engine.app.state import AppState
@@ -183,7 +183,7 @@ def callback(app: AppState, run_id: int, code: int, message: str | None, at: int
     """It counts only for a run that went to an XXL executor of this app."""
     state, run = _STATES.get(code, State.FAILED), app.runs.get(run_id)
     if run is None or run.phase is ENDED:
-        app.lookups.append(LateResult(run_id, None, state, None, at, message))
+        app.lookups.append(LateResult(run_id, None, state, None, at, message, values.of_xxl_message(message)))
         app.effects.urgent = True
     elif SENDING <= run.phase < ENDED:
         executor = app.executors.by_name[run.executor]  # type: ignore[index]
@@ -203,7 +203,7 @@ def result(app: AppState, executor: XxlExecutor, run: Run, state: State, at: int
             if other.since >= run.since:
                 break
             _is_absent(app, other)
-    sending.finished(app, executor, run, state, run.sent_at or run.ready, at, message)
+    sending.finished(app, executor, run, state, run.sent_at or run.ready, at, message, values.of_xxl_message(message))
 
 
 def _is_absent(app: AppState, run: Run) -> None:

@@ -14,7 +14,7 @@ from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Leader, Node
 from tickwheel.store.definitions.apps import move_restores_back
-from tickwheel.store.runs import inbox
+from tickwheel.store.runs import inbox, timers
 from tickwheel.store.sql.database import Database
 
 log = logging.getLogger(__name__)
@@ -161,8 +161,10 @@ class Leadership:
                 if (row.node_id, row.epoch) == seen[row.app_id]
             ]
             await cluster.save_leaders(tx, rows)
-            if corrected := [row.app_id for row in rows if now < (row.clock_at or 0) - CORRECTION_MS]:
-                await move_restores_back(tx, corrected, now)
+            if corrected := [row for row in rows if now < (row.clock_at or 0) - CORRECTION_MS]:
+                await move_restores_back(tx, [row.app_id for row in corrected], now)
+            for row in corrected:
+                await timers.move_back(tx, row.app_id, now, (row.clock_at or 0) - now)
         for row in rows:
             if heir := heirs.get(row.app_id):
                 host.addresses[row.app_id] = heir.address

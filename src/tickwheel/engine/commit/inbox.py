@@ -1,21 +1,26 @@
-"""Brings the apps their notes and lookups, in batches that shrink when they fail.
+"""Brings the apps their notes, calls, timers and lookups, in batches that shrink when they fail.
 
 A single note that keeps failing is set aside, and the rest go on.
 """
 
+import asyncio
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 
 from tickwheel.engine.app.app import App
-from tickwheel.engine.app.reads import Mail
+from tickwheel.engine.app.reads import ItemsWanted, Mail, TimersRead
 from tickwheel.engine.commit.ids import IdBlocks
-from tickwheel.engine.commit.reading import read_mail
+from tickwheel.engine.commit.reading import Wants, read_mail, read_timers
 from tickwheel.engine.host import Host
+from tickwheel.errors import Unavailable
 from tickwheel.model.values import clean_message
 from tickwheel.store import cluster
 from tickwheel.store.runs import fires, inbox, ledger
-from tickwheel.store.runs.inbox import ClockCorrected, Filed, JobsChanged, ParentEnded, Unreadable
+from tickwheel.store.runs.calls import Answer
+from tickwheel.store.runs.inbox import AppChanged, Called, ClockCorrected, Filed, JobsChanged, Rerun, Unreadable
 from tickwheel.store.runs.ledger import RunRow
 from tickwheel.store.sql.database import Database, Tx
 
@@ -26,6 +31,8 @@ JOBS_PER_READ = 500
 """Each costs some 60 microseconds to take in, during which no run is sent."""
 LOOKUPS_PER_READ = 5000
 REFILLS_PER_READ = 4
+TIMER_JOBS_PER_READ = 16
+NOTE_BYTES_PER_READ = 16_000_000
 NEW_RUNS_PER_PASS = 10_000
 """Once an app's notes have made so many, the rest wait for the next pass."""
 STRIKES_TO_SET_ASIDE = 6
@@ -41,14 +48,19 @@ class Delivery:
     is_everything: bool = False
     lookups: dict[App, int] = field(default_factory=dict)
     refills: list[tuple[App, int, list[RunRow]]] = field(default_factory=list)
+    calls: dict[App, int] = field(default_factory=dict)
+    """How many of each app's waiting calls have been read for."""
+    timers: list[tuple[App, TimersRead]] = field(default_factory=list)
+    items: tuple[App, ItemsWanted, int] | None = None
     mail: Mail = field(default_factory=Mail)
 
 
 class Inbox:
-    def __init__(self, db: Database, host: Host) -> None:
+    def __init__(self, db: Database, host: Host, run_ids: IdBlocks) -> None:
         self.db = db
         self.host = host
         self._keys = IdBlocks(cluster.FIRE_KEYS, 100_000, db.engine_write)
+        self._run_ids = run_ids
         self._limit = NOTES_PER_READ
         self._batch: list[Filed] = []
         """The notes of this pass."""
@@ -59,11 +71,11 @@ class Inbox:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.host.unread or self.host.wanting_reads or self._to_set_aside)
+        return bool(self.host.unread or self.host.calls or self.host.wanting_reads or self._to_set_aside)
 
     async def read(self, tx: Tx) -> Delivery:
         """If this or the pass's commit fails, `failed` must be called."""
-        host, delivery, looked_up = self.host, Delivery(), list[int]()
+        host, delivery, wants = self.host, Delivery(), Wants()
         host.unread &= host.apps.keys()
         app_ids = host.unread - {self._crowding} or host.unread
         delivery.apps = {app_id: host.apps[app_id] for app_id in sorted(app_ids)}
@@ -72,22 +84,42 @@ class Inbox:
             await self._read_notes(tx, delivery)
         for app in list(host.wanting_reads):
             delivery.lookups[app], run_ids = app.lookups(LOOKUPS_PER_READ)
-            looked_up += run_ids
+            wants.run_ids.update(run_ids)
             if len(delivery.refills) < REFILLS_PER_READ and (refill := host.tell(app, App.next_refill)):
                 delivery.refills.append((app, refill[0], await fires.first_deferred(tx, *refill)))
+            await self._read_timers(tx, app, delivery, wants)
+            if delivery.items is None and (items := app.items_wanted()):
+                delivery.items = app, items, await fires.shards_made(tx, *items[:4])
+                wants.lists.add(items.source_id)
             host.wanting_reads.pop(app, None)
             if host.leads(app) and app.wants_reads:
                 host.wanting_reads[app] = None  # at the back, so that apps take turns
-        delivery.mail = await read_mail(tx, delivery.notes, looked_up, delivery.apps, host.clock.now())
+        for app, waiting in host.calls.items():
+            size = delivery.calls[app] = 0
+            for call, _ in waiting:
+                wants.calls.append((app, call))
+                delivery.calls[app] += 1
+                if (size := size + call.size) >= NEW_RUNS_PER_PASS:
+                    break
+        delivery.mail = await read_mail(tx, delivery.notes, wants, delivery.apps, host.clock.now())
         return delivery
+
+    async def _read_timers(self, tx: Tx, app: App, delivery: Delivery, wants: Wants) -> None:
+        for wanted in self.host.tell(app, App.timers_wanted, TIMER_JOBS_PER_READ) or ():
+            rows = sum(len(read.rows) for _, read in delivery.timers)
+            if len(delivery.timers) < TIMER_JOBS_PER_READ and rows < NEW_RUNS_PER_PASS // 2:
+                delivery.timers.append((app, read := await read_timers(tx, app.id, wanted)))
+                wants.run_ids.update(row.run_id for row in read.rows if row.is_retry)
 
     async def _read_notes(self, tx: Tx, delivery: Delivery) -> None:
         ignored = [each for app in delivery.apps.values() for each in app.notes_in_hand()]
         found = await inbox.read(tx, list(delivery.apps), ignore=ignored, limit=self._limit)
-        jobs = 0
+        jobs = size = 0
         for filed in found:
-            if jobs >= JOBS_PER_READ:
+            if jobs >= JOBS_PER_READ or size >= NOTE_BYTES_PER_READ:
                 break
+            size += len(filed.note.calls) if isinstance(filed.note, Called) else 0
+            jobs += len(filed.note.run_ids) // 20 if isinstance(filed.note, Rerun) else 0
             jobs += len(filed.note.ids) if isinstance(filed.note, JobsChanged | ClockCorrected) else 0
             delivery.notes.append(filed)
         self._batch = delivery.notes
@@ -96,9 +128,21 @@ class Inbox:
 
     async def prepare(self, delivery: Delivery) -> None:
         """What takes a transaction of its own."""
-        followers = sum(isinstance(filed.note, ParentEnded) for filed in delivery.notes)
-        await self._keys.reserve(followers)
-        delivery.mail.new_keys = iter(self._keys.take(followers))
+        mail = delivery.mail
+        direct = (
+            call for app, count in delivery.calls.items() for call, _ in islice(self.host.calls.get(app, ()), count)
+        )
+        triggers = sum(call.size for call in chain(direct, *mail.calls.values()))
+        others = len(delivery.notes) + sum(len(read.rows) for _, read in delivery.timers)
+        self.discard_stale_ids()
+        await self._keys.reserve(triggers + others)
+        await self._run_ids.reserve(triggers)
+        mail.new_keys, mail.new_ids = iter(self._keys.take(triggers + others)), iter(self._run_ids.take(triggers))
+
+    def discard_stale_ids(self) -> None:
+        if self.host.ids_are_stale:
+            self.host.ids_are_stale = False
+            self._run_ids.discard()
 
     def apply(self, delivery: Delivery) -> bool:
         """Returns whether an app has begun to send."""
@@ -108,8 +152,6 @@ class Inbox:
         for app, count in delivery.lookups.items():
             if count:
                 host.tell(app, App.apply_lookups, count, mail)
-            if not app.wants_reads:
-                host.wanting_reads.pop(app, None)
         host.ids_are_stale |= bool(mail.app_rows)
         unfinished = set() if delivery.is_everything else set(delivery.apps)
         full = set[int]()
@@ -118,17 +160,41 @@ class Inbox:
             app = delivery.apps[app_id]
             if isinstance(note, Unreadable):
                 self._set_aside(note_id, note.why)
+            elif note_id in mail.postponed:
+                full.add(app_id)
             elif app_id not in full and host.leads(app):
+                host.revision += isinstance(note, JobsChanged | AppChanged)
                 host.tell(app, App.apply_note, note_id, note, mail)
                 if why := not host.leads(app) and host.health.why_failed(app_id):
                     self._strike(note_id, STRIKES_FOR_AN_ERROR, why)
                 elif app.new_runs() - runs_before[app_id] >= NEW_RUNS_PER_PASS:
                     full.add(app_id)
+        self._apply_requests(delivery)
+        for app in delivery.lookups:
+            if not app.wants_reads:
+                host.wanting_reads.pop(app, None)
         host.expect_notes(unfinished | full)
         drained = [app for app_id, app in delivery.apps.items() if app_id not in unfinished | full]
         for app in drained:
             host.tell(app, App.inbox_drained)
         return sum(map(host.start_sending, drained)) > 0
+
+    def _apply_requests(self, delivery: Delivery) -> None:
+        host, mail = self.host, delivery.mail
+        for app, count in delivery.calls.items():
+            for _ in range(count):
+                if waiting := host.calls.get(app):
+                    call, future = waiting.popleft()
+                    host.tell(app, App.answer, call, mail, partial(_reply, future))
+                    if not host.leads(app):
+                        _reply(future, Answer(), False)
+            if not host.calls.get(app):
+                host.calls.pop(app, None)
+        for app, read in delivery.timers:
+            host.tell(app, App.timers_come_due, read, mail)
+        if delivery.items is not None:
+            app, wanted, made = delivery.items
+            host.tell(app, App.take_items, wanted, made, mail)
 
     async def set_aside(self) -> None:
         """If the database takes no commit at all just now, the notes were not to blame, and are tried afresh."""
@@ -150,6 +216,9 @@ class Inbox:
     def failed(self, why: str, *, may_be_the_database: bool) -> None:
         """Reading or committing this pass's notes went wrong."""
         batch, self._batch = self._batch, []
+        waiting, self.host.calls = self.host.calls, {}
+        for _, future in chain(*waiting.values()):
+            _reply(future, Answer(refusal=(Unavailable.status, f"nothing was stored: {why}")), True)
         self.host.expect_notes(set(self.host.apps))
         if len(batch) > 1:
             self._limit = len(batch) // 2
@@ -165,3 +234,9 @@ class Inbox:
     def _set_aside(self, note_id: int, why: str) -> None:
         self._strikes.pop(note_id, None)
         self._to_set_aside[note_id] = clean_message(why)[:500]
+
+
+def _reply(future: asyncio.Future[Answer | None], answer: Answer, is_stored: bool) -> None:
+    if not future.done():
+        unknown = Unavailable.status, "the app's leader was interrupted; the request may or may not have been stored"
+        future.set_result(answer if is_stored else Answer(refusal=unknown))

@@ -48,8 +48,8 @@ class Recorder:
         self.db = db
         self.host = host
         self.scan = Scan(host.clock)
-        self.inbox = Inbox(db, host)
         self._ids = IdBlocks(cluster.RUN_IDS, ID_BLOCK, lambda: self._timed(db.engine_write()))
+        self.inbox = Inbox(db, host, self._ids)
         self._must_commit = False
         """What has been read assumes that all which was read before it has been committed."""
         self._failed_passes = 0
@@ -172,9 +172,7 @@ class Recorder:
 
     async def _commit(self, page: Page) -> None:
         host = self.host
-        if host.ids_are_stale:
-            host.ids_are_stale = False
-            self._ids.discard()
+        self.inbox.discard_stale_ids()
         while (needed := sum(app.new_runs() for app in host.dirty)) > len(self._ids):
             await self._ids.reserve(needed)
         new_id = iter(self._ids.take(needed)).__next__
@@ -229,6 +227,9 @@ class Recorder:
             self.host.tell(app, App.committed, part, refused)
         for waiter in part.changes.waiters:
             waiter(is_ours)
+        for run in part.changes.ended if self.host.awaited else ():
+            for event in self.host.awaited.get(run.id, ()):
+                event.set()
         if is_handed_over or not is_ours:
             self.host.forget(app)
         if is_ours and part.changes.posted_notes:

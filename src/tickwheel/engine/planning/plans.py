@@ -5,7 +5,8 @@ from functools import lru_cache
 import msgspec
 
 from tickwheel import wire
-from tickwheel.model.jobs import Misfire, Overlap, OverlapScope, Route, Source, load_spec
+from tickwheel.model.jobs import PERIODS_MS, Misfire, Overlap, OverlapScope, Route, Source, load_spec, read_rate
+from tickwheel.model.runs import Reason
 from tickwheel.model.timing import Window, timing_of
 from tickwheel.model.values import MILLISECOND
 from tickwheel.schedule.shapes import NEVER
@@ -22,8 +23,9 @@ _NOT_FOR_THE_ENGINE = ("description", "owner", "tags", "alerts", "keep")
 
 class Plan:
     __slots__ = (
-        "allows_overlap", "broadcast", "calendar", "catches_up", "delay", "exclusive", "grace", "handler", "one_off_at",
-        "per_executor", "probes", "request_grace", "schedule", "spec", "spills", "timeout", "timing",
+        "allows_overlap", "broadcast", "calendar", "catches_up", "delay", "exclusive", "grace", "handler", "limit",
+        "one_off_at", "per_executor", "probes", "rate", "request_grace", "schedule", "spec", "spills", "timeout",
+        "timing",
     )  # fmt: skip
 
     def __init__(
@@ -50,6 +52,11 @@ class Plan:
         """Whether executors are asked before one is chosen."""
         self.spills = spec.route in _SPILLING
         """Whether a run may go to another executor when the chosen one is full."""
+        count, unit = read_rate(spec.rate) if spec.rate else (0, "s")
+        self.rate = (count, PERIODS_MS[unit]) if count else None
+        limits = {Reason.LOCK: spec.lock, Reason.RATE: spec.rate, Reason.JOB_LIMIT: spec.max_concurrent}
+        self.limit = next((reason for reason, value in limits.items() if value), None)
+        """One of the limits that it has, if it has any."""
 
     def following(self, due: int) -> int | None:
         return self.schedule.next_after(due) if self.schedule else None

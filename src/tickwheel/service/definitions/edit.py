@@ -100,20 +100,20 @@ class Edit:
 
     def pause_job(self, app: AppRow, old: JobRow, paused: bool) -> None:
         # Even if nothing changes: an earlier request may have stored this, and its leader may not have applied it yet.
-        self.caller.need(Right.OPERATE, app.id, app.name)
+        self.caller.need_over(old, Right.OPERATE, app.name)
         self.jobs.append((old, self._with_pause(app, old, paused)))
 
     def _with_pause(self, app: AppRow, job: JobRow, paused: bool | None) -> JobRow:
         if paused is None or paused == (job.paused_at is not None):
             return job
-        self.caller.need(Right.OPERATE, app.id, app.name)
+        self.caller.need_over(job, Right.OPERATE, app.name)
         action = "job.pause" if paused else "job.resume"
         self.record(action, app.id, f"{app.name}/{job.name}", {"paused": not paused}, {"paused": paused})
         return job._replace(paused_at=self.now if paused else None)
 
     def delete_job(self, app: AppRow, old: JobRow, *, retire: bool = False) -> None:
         if not retire:
-            self.caller.need(Right.DELETE, app.id, app.name)
+            self.caller.need_over(old, Right.DELETE, app.name)
         title = f"{app.name}/{old.name}"
         self.jobs.append((old, old._replace(tombstone=old.id, retired=retire, updated_at=self.now)))
         self.changes.append(Change(kind="job", name=title, action="delete"))

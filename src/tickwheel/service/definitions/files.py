@@ -104,11 +104,12 @@ def _refuse_repeats(section: str, names: list[str]) -> None:
 
 
 async def _compare_jobs(tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry], *, prune: bool) -> None:
+    source = Source.API if edit.caller.is_app else Source.FILE  # or the team's next prune would delete them
     for part in chunks(entries):
         names = [entry.name for entry in part] if app.id > 0 else []
         stored = {job.name: job for job in await jobs_named(tx, app.id, names)}
         async for entry in paced(part):
-            edit.define_job(app, entry.name, stored.get(entry.name), entry, Source.FILE)
+            edit.define_job(app, entry.name, stored.get(entry.name), entry, source)
     if prune and app.id > 0:
         listed = {entry.name for entry in entries}
         async for job in paced(await jobs_of(tx, app.id, Source.FILE)):

@@ -9,7 +9,7 @@ from typing import TypeVar
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.loops.pacing import paced
 from tickwheel.model.documents import Step
-from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of, stored_field
+from tickwheel.model.jobs import DependsMode, JobSpec, Route, load_spec, parent_of, stored_field
 from tickwheel.service.callers import Caller, Right
 from tickwheel.store.definitions.edges import read_edges
 from tickwheel.store.definitions.jobs import JobRow, jobs_named
@@ -18,10 +18,11 @@ from tickwheel.store.sql.database import Tx
 T = TypeVar("T")
 Key = tuple[int, str]
 """A job, by its app's id and its name."""
+_PARENT_FIELDS = ("depends_on", "for_each")
 
 
 def has_parents(job: JobRow | None) -> bool:
-    return job is not None and not job.tombstone and bool(stored_field(job.spec, "depends_on"))
+    return job is not None and not job.tombstone and any(stored_field(job.spec, name) for name in _PARENT_FIELDS)
 
 
 async def stored_parents(tx: Tx) -> dict[Key, list[Key]]:
@@ -40,7 +41,7 @@ async def rows_of(tx: Tx, keys: Iterable[Key]) -> dict[Key, JobRow]:
 
 def parent_keys(spec: JobSpec, app_name: str, app_ids: dict[str, int]) -> list[Key]:
     """The job's parents. One in an app that does not exist gets the app id 0."""
-    named = (parent_of(text, app_name) for text in spec.depends_on)
+    named = (parent_of(text, app_name) for text in spec.parents)
     return list(dict.fromkeys((app_ids.get(app, 0), name) for app, name in named))
 
 
@@ -106,12 +107,19 @@ async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]]
     rows = await rows_of(tx, involved - edited.keys()) | {key: job for key, job in edited.items() if not job.tombstone}
     async for _, job in paced(linked):
         child = (job.app_id, job.name)
-        for text in load_spec(job.spec).depends_on:
+        spec = load_spec(job.spec)
+        for text in spec.parents:
+            field = "for_each" if text == spec.for_each else "depends_on"
             app, name = parent_of(text, app_names[job.app_id])
             if (parent := (app_ids.get(app, 0), name)) not in before.get(child, ()):
                 caller.need(Right.VIEW, parent[0], app)  # the child's handler will get the parent's messages
                 if parent not in rows:
-                    raise Invalid(f"job {title(child)}: depends_on: there is no job {app}/{name}")
+                    raise Invalid(f"job {title(child)}: {field}: there is no job {app}/{name}")
+            if field == "for_each" and parent in rows and _has_shards(load_spec(rows[parent].spec)):
+                raise Invalid(
+                    f"job {title(child)}: for_each: {title(parent)} runs in shards, and so returns no one list;"
+                    " put a job between them that joins its results"
+                )
     async for child, of_child in paced(parents.items()):
         gone = deleted.intersection(of_child)
         if gone and load_spec(rows[child].spec).depends_mode is DependsMode.ALL:
@@ -144,3 +152,7 @@ async def _joins_that_never_pair(order: list[Key], parents: dict[Key, list[Key]]
         )
         origins[key] = set().union(*inherited, on_schedule, {key})
     return unpaired
+
+
+def _has_shards(spec: JobSpec) -> bool:
+    return (spec.shards or 1) > 1 or spec.route is Route.BROADCAST or spec.for_each is not None

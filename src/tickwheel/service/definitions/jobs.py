@@ -1,5 +1,6 @@
 """Jobs, one or a few at a time: reading, editing, pausing and deleting."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import fields, replace
 from datetime import datetime
@@ -8,6 +9,7 @@ from typing import Literal
 from pydantic import TypeAdapter
 
 from tickwheel.errors import Conflict, Invalid
+from tickwheel.loops.pacing import paced
 from tickwheel.model.documents import Page, Preview, Times, validate
 from tickwheel.model.fields import Name
 from tickwheel.model.jobs import JobBody, JobInfo, JobSpec, JobState, JobVersion, Source, load_spec
@@ -142,15 +144,20 @@ class Jobs:
         self, caller: Caller, action: Literal["pause", "resume", "delete"], jobs: Iterable[tuple[str, str]]
     ) -> None:
         """Pause, resume or delete all these jobs, or none of them. Each is given by app and name."""
-        named = dict.fromkeys(jobs)
+        by_app = defaultdict(list)
+        for app_name, name in dict.fromkeys(jobs):
+            by_app[app_name].append(name)
 
         async def compare(tx: Tx, edit: Edit) -> None:
-            for app_name, name in named:
-                app, job = await find_job(tx, caller, app_name, name)
-                if action == "delete":
-                    edit.delete_job(app, job)
-                else:
-                    edit.pause_job(app, job, action == "pause")
+            for app_name, names in by_app.items():
+                app = await find_app(tx, caller, app_name)
+                stored = {job.name: job for job in await jobs_named(tx, app.id, filter(is_name, names))}
+                async for name in paced(names):
+                    job = stored.get(name) or (await find_job(tx, caller, app_name, name))[1]
+                    if action == "delete":
+                        edit.delete_job(app, job)
+                    else:
+                        edit.pause_job(app, job, action == "pause")
 
         await self.edits.make(caller, compare)
 

@@ -7,6 +7,7 @@ import msgspec
 
 from tickwheel.errors import Invalid, Unauthorized
 from tickwheel.loops.alarms import monotonic_ms
+from tickwheel.loops.sharing import SharedReads
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.users import Role, TokenKind
 from tickwheel.service.callers import RIGHTS, Caller, app_caller
@@ -66,6 +67,9 @@ async def _caller_of(tx: Tx, token: TokenRow) -> Caller | None:
 class Access:
     def __init__(self, context: Context) -> None:
         self.context = context
+        self._reads = SharedReads[Caller | None]()
+        self._apps: dict[tuple[str, str | None], tuple[int, Caller]] = {}
+        """The apps' tokens that have been used here, each with the host's revision before it was read."""
         self._revision = -1
         self._read_at = -XXL_TOKENS_FRESH_MS
         self._by_xxl_token: dict[str, list[AppRow]] = {}
@@ -79,12 +83,23 @@ class Access:
         """
         if not token:
             raise Unauthorized("no token was given; send `Authorization: Bearer TOKEN`, or set TICKWHEEL_TOKEN")
-        async with self.context.db.read() as tx:
-            found = await find_token(tx, digest(token))
-            fits = found is not None and (found.label if found.kind == TokenKind.SESSION else None) == session
-            caller = await _caller_of(tx, found) if found and fits else None
+        key = digest(token), session
+        revision, caller = self._apps.get(key, (0, None))
+        if caller is None or not self.context.engine.host.knows_of_no_change(next(iter(caller.rights)), revision):
+            caller = await self._reads.read(key, lambda: self._read_caller(*key))
         if caller is None or (caller.expires_at is not None and caller.expires_at <= self.context.now()):
             raise Unauthorized("the token is not known here, or has expired; check TICKWHEEL_TOKEN")
+        return caller
+
+    async def _read_caller(self, token_digest: str, session: str | None) -> Caller | None:
+        revision = self.context.engine.host.revision
+        async with self.context.db.read() as tx:
+            found = await find_token(tx, token_digest)
+            fits = found is not None and (found.label if found.kind == TokenKind.SESSION else None) == session
+            caller = await _caller_of(tx, found) if found and fits else None
+        self._apps.pop((token_digest, session), None)
+        if caller is not None and caller.is_app:
+            self._apps[token_digest, session] = revision, caller
         return caller
 
     async def set_up_admin(self, token: str | None) -> str | None:

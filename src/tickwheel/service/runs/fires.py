@@ -1,36 +1,32 @@
-"""Starting work by hand: a trigger, a backfill, a run again, a workflow resumed."""
+"""Starting work by hand: a backfill, a run again, a workflow resumed."""
 
 from collections import defaultdict
+from operator import attrgetter
 
-from tickwheel import wire
 from tickwheel.engine.commit.ids import IdBlocks
-from tickwheel.errors import Conflict, Invalid, NotFound, Throttled
-from tickwheel.model.apps import APP_SPEC, FULL_NAMES
-from tickwheel.model.documents import Backfill, Step, Trigger
-from tickwheel.model.jobs import load_spec
-from tickwheel.model.runs import OPEN, Cause, Origin, RunInfo, State, counting_runs
+from tickwheel.errors import Conflict, Invalid, NotFound
+from tickwheel.model.documents import Backfill, Step
+from tickwheel.model.jobs import MAX_SHARDS, load_spec
+from tickwheel.model.runs import OPEN, Cause, RunInfo, State
 from tickwheel.model.timing import timing_of
-from tickwheel.model.values import MILLISECOND, excerpt, from_ms, to_ms
+from tickwheel.model.values import MILLISECOND, from_ms, to_ms
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context, Request
 from tickwheel.service.lookup import find_job, find_run
-from tickwheel.service.people.access import digest
 from tickwheel.service.people.audit import entry
 from tickwheel.service.runs import workflows
 from tickwheel.service.runs.history import run_infos
+from tickwheel.service.runs.triggers import check_may_start
 from tickwheel.store import cluster
 from tickwheel.store.definitions.apps import AppRow
 from tickwheel.store.definitions.jobs import JobRow
 from tickwheel.store.people.audit import write_audit
-from tickwheel.store.runs import fires, history, inbox, ledger
+from tickwheel.store.runs import shards
 from tickwheel.store.runs.history import NamedRun
-from tickwheel.store.runs.inbox import ITEMS_A_NOTE, Backfilled, JobsChanged, Rerun, Triggered, TriggerRow
-from tickwheel.store.sql.database import Rejected, Tx, chunks
+from tickwheel.store.runs.inbox import ITEMS_A_NOTE, Backfilled, Rerun
+from tickwheel.store.sql.database import Tx, chunks
 
-IDEMPOTENCY_MS = 86_400_000
 MAX_BACKFILL_RUNS = 10_000
-MAX_WAITING_RUNS = 10_000_000
-"""Of one job's triggers, beyond those that its leader holds in memory."""
 KEY_BLOCK = 10_000
 
 
@@ -46,50 +42,7 @@ class Fires:
 
     def _check(self, caller: Caller, right: Right, app: AppRow, job: JobRow, params: str | None) -> None:
         caller.need(right, app.id, app.name)
-        caller.need_right_to_start(load_spec(job.spec), params)
-        if self.context.now() >= app.held_from:
-            raise Conflict(f"app {app.name} is held and fires nothing; `tickwheel apps start {app.name}` starts it")
-
-    async def trigger(
-        self, caller: Caller, app: str, name: str, asked: Trigger, idempotency_key: str | None = None
-    ) -> list[RunInfo]:
-        """Fire the job now. The same key within a day gives the same fire."""
-        try:
-            fire = await self._post_trigger(caller, app, name, asked, idempotency_key)
-        except Rejected:  # a request with the same key got in first
-            fire = await self._post_trigger(caller, app, name, asked, idempotency_key)
-        async with self.db.read() as tx:
-            return await run_infos(tx, caller, await history.fire(tx, fire.job_id, fire.due_at, fire.fire_key))
-
-    async def _post_trigger(
-        self, caller: Caller, app_name: str, name: str, asked: Trigger, key: str | None
-    ) -> TriggerRow:
-        fire_key = await self._new_key()
-        async with self.context.request() as request:
-            tx, now = request.tx, self.context.now()
-            app, job = await find_job(tx, caller, app_name, name)
-            self._check(caller, Right.TRIGGER, app, job, asked.params)
-            fire = TriggerRow(job.id, digest(key or ""), digest(repr((asked.params, asked.executor))), now, fire_key)
-            if key:
-                earlier = await inbox.find_trigger(tx, job.id, fire.idempotency_key, forget_before=now - IDEMPOTENCY_MS)
-                if earlier is not None:
-                    if earlier.params_digest != fire.params_digest:
-                        raise Conflict(
-                            "this Idempotency-Key was used with other params; use a new key for a new trigger"
-                        )
-                    # The first request may not be confirmed yet. Notes are applied in order, so wait on one behind it.
-                    request.tell(app.id, JobsChanged([], now))
-                    return earlier
-                await inbox.remember_trigger(tx, fire)
-            if asked.executor:
-                await _check_chosen(tx, app, job, asked.executor)
-            if await fires.deferred_count(tx, job.id) >= MAX_WAITING_RUNS:
-                raise Throttled(f"job {app.name}/{name} has the limit of {MAX_WAITING_RUNS:,} runs waiting; try later")
-            origin, despite_pause = (Origin.APP, None) if caller.is_app else (Origin.PERSON, job.paused_at)
-            request.tell(app.id, Triggered(job.id, now, fire_key, asked.params, asked.executor, origin, despite_pause))
-            after = {"params": asked.params, "executor": asked.executor}
-            await write_audit(tx, [entry(now, caller, "job.trigger", app.id, f"{app.name}/{name}", None, after)])
-            return fire
+        check_may_start(caller, app, load_spec(job.spec), params, self.context.now())
 
     async def backfill(self, caller: Caller, app_name: str, name: str, asked: Backfill) -> int:
         """Run a past stretch, each fire with its own due time, whether or not it ran then. Returns how many."""
@@ -150,30 +103,36 @@ class Fires:
             run = named.run
             if run.due_count > 1:
                 raise Conflict(f"run {run_id} stands for {run.due_count} due times; backfill it instead")
-            fire = await history.fire(request.tx, run.job_id, run.due_at, run.fire_key)
-            last = [each for each in fire if each.run.shard_index == run.shard_index][-1]
-            last = next(
-                (each for each in fire if each.run.shard_index == run.shard_index and each.run.state in OPEN), last
-            )
-            if last.run.state in OPEN:
-                raise Conflict(f"attempt {last.run.attempt} of that shard, run {last.run.id}, has not ended")
-            await self._post_reruns(request, caller, [last])
-        return await self._attempts_after(caller, [last])
+            tried = sorted(await shards.attempts(request.tx, run, [run.shard_index]), key=attrgetter("attempt")) or [
+                run
+            ]
+            last = next((each for each in tried if each.state in OPEN), tried[-1])
+            if last.state in OPEN:
+                raise Conflict(f"attempt {last.attempt} of that shard, run {last.id}, has not ended")
+            again = [named._replace(run=last)]
+            await self._post_reruns(request, caller, again)
+        return await self._attempts_after(caller, again)
+
+    async def rerun_failed(self, caller: Caller, run_id: int) -> int:
+        """One more attempt at each shard of this run's fire that went wrong. Returns how many."""
+        async with self.context.request(seconds=60) as request:
+            failed = await _gone_wrong(request.tx, await find_run(request.tx, caller, run_id))
+            if not failed:
+                raise Conflict(f"no shard of the fire of run {run_id} has failed")
+            await self._post_reruns(request, caller, failed)
+        return len(failed)
 
     async def resume(self, caller: Caller, run_id: int) -> list[RunInfo]:
         """Run again the shards that failed in this run's workflow. The steps after them follow as they succeed."""
-        async with self.context.request() as request:
+        async with self.context.request(seconds=60) as request:
             _, fires = await workflows.fires(request.tx, caller, await find_run(request.tx, caller, run_id))
-            failed = []
-            for fire in fires:
-                last_attempts = {each.run.shard_index: each for each in fire}
-                for run in counting_runs(each.run for each in fire):
-                    if run.state not in (*OPEN, State.SUCCEEDED, State.SKIPPED) and run.due_count == 1:
-                        failed.append(last_attempts[run.shard_index])
+            troubled = (fire for fire in fires if any(each.run.state in shards.GONE_WRONG for each in fire))
+            failed = [each for fire in troubled for each in await _gone_wrong(request.tx, fire[0])]
             if not failed:
                 raise Conflict(f"no step of the workflow of run {run_id} has failed")
+            failed = [each for each in failed if each.run.shard_total] or failed
             await self._post_reruns(request, caller, failed)
-        return await self._attempts_after(caller, failed)
+        return await self._attempts_after(caller, failed[:MAX_SHARDS])
 
     async def _post_reruns(self, request: Request, caller: Caller, runs: list[NamedRun]) -> None:
         by_job = defaultdict(list)
@@ -181,29 +140,33 @@ class Fires:
             by_job[named.run.job_id].append(named)
         for of_job in by_job.values():
             app, job = await self._job_of(request.tx, caller, of_job[0])
+            caller.need(Right.OPERATE, app.id, app.name)
+            spec, first, now = load_spec(job.spec), of_job[0].run, self.context.now()
             for params in {named.run.params for named in of_job}:
-                self._check(caller, Right.OPERATE, app, job, params)
-            if of_job[0].run.due_at > self.context.now():
-                raise Conflict(f"run {of_job[0].run.id} is not due yet; wait for its due time, or trigger the job")
+                check_may_start(caller, app, spec, params, now)
+            if first.due_at > now:
+                raise Conflict(f"run {first.id} is not due yet; wait for its due time, or trigger the job")
+            if not first.shard_total or (spec.for_each and first.cause == Cause.PARENT and first.params is None):
+                raise Conflict(f"run {first.id} has no item to work on; run its parent again, and it will follow")
             title, ids = f"{app.name}/{job.name}", [named.run.id for named in of_job]
             if job.paused_at is not None:
                 raise Conflict(f"job {title} is paused; resume it first, or trigger it")
-            request.tell(app.id, Rerun(job.id, ids, self.context.now()))
-            await write_audit(
-                request.tx, [entry(self.context.now(), caller, "run.rerun", app.id, title, None, {"runs": ids})]
-            )
+            # The shards of a fire go together, or it might end between them. A long fan-out must go in parts.
+            for part in chunks(ids, MAX_SHARDS):
+                request.tell(app.id, Rerun(job.id, part, now))
+            named_runs = {"runs": ids[:ITEMS_A_NOTE]} | ({"count": len(ids)} if len(ids) > ITEMS_A_NOTE else {})
+            await write_audit(request.tx, [entry(now, caller, "run.rerun", app.id, title, None, named_runs)])
 
     async def _attempts_after(self, caller: Caller, earlier: list[NamedRun]) -> list[RunInfo]:
-        wanted = defaultdict(set)
-        for run, _, _ in earlier:
-            wanted[run.job_id, run.due_at, run.fire_key].add((run.shard_index, run.attempt + 1))
+        by_fire = defaultdict(list)
+        for named in earlier:
+            by_fire[named.run.job_id, named.run.due_at, named.run.fire_key].append(named)
+        runs = []
         async with self.db.read() as tx:
-            runs = [
-                each
-                for fire, attempts in wanted.items()
-                for each in await history.fire(tx, *fire)
-                if (each.run.shard_index, each.run.attempt) in attempts
-            ]
+            for of_fire in by_fire.values():
+                wanted = {named.run.shard_index: named.run.attempt + 1 for named in of_fire}
+                tried = sorted(await shards.attempts(tx, of_fire[0].run, list(wanted)), key=attrgetter("shard_index"))
+                runs += [of_fire[0]._replace(run=run) for run in tried if run.attempt == wanted[run.shard_index]]
             return await run_infos(tx, caller, runs)
 
     async def workflow_of_run(self, caller: Caller, run_id: int) -> list[Step]:
@@ -217,15 +180,10 @@ class Fires:
             return await workflows.steps(tx, caller, around)
 
 
-async def _check_chosen(tx: Tx, app: AppRow, job: JobRow, name: str) -> None:
-    """A trigger for one executor goes to no other, so it is refused if that one cannot take it."""
-    profile = next((row.profile for row in await ledger.executors(tx, [app.id]) if row.name == name), None)
-    if profile is None:
-        raise Invalid(f"executor: app {app.name} has no executor {excerpt(name)}; {FULL_NAMES}")
-    spec = load_spec(job.spec)
-    handler = wire.offer_for(spec.handler, spec.script.language if spec.script else None)
-    if profile.drained or profile.draining or not profile.online:
-        state = "drained" if profile.drained else "shutting down" if profile.draining else "not connected"
-        raise Conflict(f"executor: {name} is {state}; choose another, or leave the choice to the job's route")
-    if not profile.offers(handler, xxl_scripts=APP_SPEC.validate_json(app.spec).xxl_scripts):
-        raise Conflict(f"executor: {name} does not offer {handler!r}; choose one that does")
+async def _gone_wrong(tx: Tx, named: NamedRun) -> list[NamedRun]:
+    """Of this run's fire, the last attempt at each shard that went wrong."""
+    tried = sorted(
+        await shards.attempts(tx, named.run, await shards.gone_wrong(tx, named.run)), key=attrgetter("attempt")
+    )
+    last = {run.shard_index: run for run in tried if run.due_count == 1}
+    return [named._replace(run=last[index]) for index in sorted(last)]

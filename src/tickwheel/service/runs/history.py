@@ -1,15 +1,15 @@
 """Reading runs and their logs, and killing them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from tickwheel.errors import Conflict
+from tickwheel.errors import Conflict, Invalid
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import Page
-from tickwheel.model.jobs import parent_of
-from tickwheel.model.runs import OPEN, Cause, LogPage, Reason, RunInfo, State, shown_reason
-from tickwheel.model.values import from_ms, gap_notice
+from tickwheel.model.jobs import MAX_SHARDS, parent_of
+from tickwheel.model.runs import OPEN, Cause, LogPage, Origin, Reason, RunInfo, State, shown_reason
+from tickwheel.model.values import from_ms, gap_notice, run_key
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
 from tickwheel.service.lookup import app_filter, find_run, is_name, read_cursor
@@ -18,9 +18,10 @@ from tickwheel.service.runs.xxl_logs import ReadXxlLog, XxlLogs
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import job_ids_named
 from tickwheel.store.people.audit import write_audit
-from tickwheel.store.runs import history, ledger
+from tickwheel.store.runs import history, ledger, results, shards
 from tickwheel.store.runs.history import NamedRun
 from tickwheel.store.runs.inbox import Kill
+from tickwheel.store.runs.ledger import NO_KEY_YET, RunRow
 from tickwheel.store.sql.database import Tx
 
 CHUNKS_PER_PAGE = 500
@@ -31,9 +32,13 @@ def _instant(ms: int | None) -> datetime | None:
     return None if ms is None else from_ms(ms)
 
 
-async def run_infos(tx: Tx, caller: Caller, runs: Sequence[NamedRun]) -> list[RunInfo]:
-    """The runs as this caller may see them: without the messages of parents in apps where it has no role."""
-    infos = [_run_info(named) for named in runs]
+async def run_infos(tx: Tx, caller: Caller, runs: Sequence[NamedRun], *, whole: bool = False) -> list[RunInfo]:
+    """The runs as this caller may see them: without the messages of parents in apps where it has no role.
+
+    Long results are read only with `whole`.
+    """
+    long = await results.long_results(tx, [named.run for named in runs]) if whole else None
+    infos = [run_info(named, long) for named in runs]
     parent_apps = {parent_of(parent, info.app)[0] for info in infos for parent in info.parents}
     if caller.is_admin or parent_apps <= {info.app for info in infos}:
         return infos
@@ -45,8 +50,24 @@ async def run_infos(tx: Tx, caller: Caller, runs: Sequence[NamedRun]) -> list[Ru
     return [replace(info, parents=visible_parents(info)) for info in infos]
 
 
-def _run_info(named: NamedRun) -> RunInfo:
+def _result(run: RunRow, long: Mapping[int, str] | None) -> tuple[object, str | None]:
+    if run.result_chars and long is None:
+        return None, f"its {run.result_chars:,} characters are too long for a list; ask for the run by its id"
+    try:
+        return results.value_of(run, long or {}), None
+    except Invalid as error:
+        return None, str(error)
+
+
+async def fire_of(tx: Tx, named: NamedRun, most_shards: int = MAX_SHARDS) -> list[NamedRun]:
     run = named.run
+    is_timer = run.fire_key == NO_KEY_YET
+    return [named] if is_timer else await history.fire(tx, run.job_id, run.due_at, run.fire_key, most_shards)
+
+
+def run_info(named: NamedRun, long: Mapping[int, str] | None = None) -> RunInfo:
+    run, inputs = named.run, ledger.inputs_of(named.run)
+    result, result_error = _result(run, long)
     return RunInfo(
         id=run.id,
         app=named.app,
@@ -65,10 +86,15 @@ def _run_info(named: NamedRun) -> RunInfo:
         shard_total=run.shard_total,
         executor=run.executor,
         params=run.params,
-        parents=ledger.inputs_of(run).parents or {},
+        parents=inputs.parents or {},
         message=run.message,
         progress=run.progress,
         count=run.due_count,
+        key="" if run.fire_key == NO_KEY_YET else run_key(run.job_id, run.due_at, run.fire_key, run.shard_index),
+        origin=Origin(run.origin) if run.origin else None,
+        timer=inputs.timer,
+        result=result,
+        result_error=result_error,
     )
 
 
@@ -80,12 +106,11 @@ class Runs:
 
     async def get(self, caller: Caller, run_id: int) -> RunInfo:
         async with self.db.read() as tx:
-            return (await run_infos(tx, caller, [await find_run(tx, caller, run_id)]))[0]
+            return (await run_infos(tx, caller, [await find_run(tx, caller, run_id)], whole=True))[0]
 
-    async def fire(self, caller: Caller, run_id: int) -> list[RunInfo]:
+    async def fire(self, caller: Caller, run_id: int, most_shards: int = MAX_SHARDS) -> list[RunInfo]:
         async with self.db.read() as tx:
-            run = (await find_run(tx, caller, run_id)).run
-            return await run_infos(tx, caller, await history.fire(tx, run.job_id, run.due_at, run.fire_key))
+            return await run_infos(tx, caller, await fire_of(tx, await find_run(tx, caller, run_id), most_shards))
 
     async def page(
         self,
@@ -130,16 +155,18 @@ class Runs:
             offset = max(offset, start + len(text))
         return LogPage("".join(parts), offset, ended and not more)
 
-    async def kill(self, caller: Caller, run_id: int) -> list[RunInfo]:
+    async def kill(self, caller: Caller, run_id: int, *, whole_fire: bool = False) -> list[RunInfo]:
         """Returns the run, and then any other runs of its job that die with it: an XXL executor kills by job."""
         async with self.context.request() as request:
             run, app, job = await find_run(request.tx, caller, run_id)
-            caller.need(Right.OPERATE, run.app_id, app)
-            if run.state not in OPEN:
+            if not (caller.is_app and run.origin == Origin.APP):  # an app's token may kill what it triggered
+                caller.need(Right.OPERATE, run.app_id, app)
+            open_id = run_id if run.state in OPEN else whole_fire and await shards.an_open_run(request.tx, run)
+            if not open_id:
                 raise Conflict(f"run {run_id} has ended already, as {run.state}")
-            request.tell(run.app_id, Kill(run_id))
+            request.tell(run.app_id, Kill(open_id, whole_fire))
             killed = entry(self.context.now(), caller, "run.kill", run.app_id, f"{app}/{job}", None, {"runs": [run_id]})
-            await write_audit(request.tx, [killed])
+            await write_audit(request.tx, [] if caller.is_app else [killed])
             companions = []
             if run.executor and link_of(run.executor) is LinkKind.XXL:
                 companions = await ledger.open_run_ids(request.tx, run.app_id, run.job_id, run.executor)

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tickwheel.model.jobs import OnHoliday, load_spec, parent_of
-from tickwheel.model.runs import OPEN, Detail, Reason, State, deciding_runs, shown_reason, workflow_keys
+from tickwheel.model.runs import JOB_LIMITS, OPEN, Detail, Reason, State, deciding_runs, shown_reason, workflow_keys
 from tickwheel.model.timing import Timing, timing_of
 from tickwheel.model.values import from_ms, to_ms
 from tickwheel.model.why import Explanation, Why, explanation
@@ -33,6 +33,9 @@ Answer = tuple[Why, dict[str, Any]]
 _WAITING: dict[str | None, Why] = {
     Reason.OVERLAP: Why.QUEUED,
     Reason.NO_EXECUTOR: Why.WAITING_FOR_EXECUTOR,
+    Reason.JOB_LIMIT: Why.WAITING_FOR_JOB_LIMIT,
+    Reason.RATE: Why.WAITING_FOR_RATE,
+    Reason.LOCK: Why.WAITING_FOR_LOCK,
     Reason.RETRY_DELAY: Why.WAITING_FOR_RETRY,
     Reason.BACKFILL: Why.WAITING_IN_BACKFILL,
     Reason.HELD: Why.HELD,
@@ -46,6 +49,9 @@ _NEVER_STARTED: dict[str | None, Why] = {
     Reason.NO_EXECUTOR: Why.NO_EXECUTOR,
     Reason.NO_CAPACITY: Why.NO_CAPACITY,
     Reason.APP_LIMIT: Why.APP_LIMIT,
+    **dict.fromkeys(JOB_LIMITS, Why.JOB_LIMIT),
+    Reason.BAD_ITEMS: Why.BAD_ITEMS,
+    Reason.CANCELLED: Why.CANCELLED,
     Reason.MISFIRE: Why.SCHEDULER_DOWN,
     Reason.REFUSED: Why.REFUSED,
     Reason.KILL: Why.KILLED,
@@ -130,7 +136,7 @@ class _Case:
 
     async def _of_fire(self, one: RunRow) -> Answer:
         runs = [named.run for named in await history.fire(self.tx, one.job_id, one.due_at, one.fire_key)]
-        run = min(deciding_runs(runs) or [one], key=lambda run: (run.state == State.SUCCEEDED, run.state not in OPEN))
+        run = min(deciding_runs(runs) or [one], key=_what_says_most)
         code, facts = await self._of_run(run)
         script = self.spec.script
         return code, {
@@ -169,8 +175,11 @@ class _Case:
         if code is Why.SCHEDULER_DOWN:
             return code, {"until": self.instant(run.finished_at), "count": run.due_count}
         if code in (Why.PARENT_FAILED, Why.PARENT_SUCCEEDED, Why.PARENT_SKIPPED):
-            return code, {"parent": ledger.inputs_of(run).blocked_by or ", ".join(self.spec.depends_on)}
-        return code, {"ready_at": self.instant(run.ready_at)}
+            return code, {"parent": ledger.inputs_of(run).blocked_by or ", ".join(self.spec.parents)}
+        limits = {"max_concurrent": self.spec.max_concurrent, "rate": self.spec.rate, "lock": self.spec.lock}
+        limit = "max_concurrent" if run.reason == Reason.JOB_LIMIT else run.reason
+        facts = limits | {"limit": limit} if run.reason in JOB_LIMITS else {}
+        return code, {"ready_at": self.instant(run.ready_at), **facts}
 
     async def _without_record(self, end: int, *, is_due: bool = False) -> Answer:
         at, spec = self.at, self.spec
@@ -178,7 +187,7 @@ class _Case:
             return Why.DID_NOT_EXIST, {"created_at": self.instant(self.created_at)}
         if (event := self._last_event(at, "job.retire", "job.restore")) and event.action == "job.retire":
             return Why.RETIRED, {"since": self.instant(event.at)}
-        if not is_due and spec.depends_on and (waiting := await self._waiting_for_parents(end)):
+        if not is_due and spec.parents and (waiting := await self._waiting_for_parents(end)):
             return await self._held() or waiting
         if stopped := self._paused(at) or await self._held():
             return stopped
@@ -187,8 +196,8 @@ class _Case:
                 return self._excused() or (Why.NOT_YET, {})
             planned_to = (await ledger.next_due_times(self.tx, [self.job.id])).get(self.job.id, NEVER)
             return (Why.SCHEDULER_BEHIND, {}) if planned_to <= at else self._excused() or (Why.NO_LONGER_KEPT, {})
-        if spec.depends_on and not spec.is_timed:
-            return Why.NO_PARENT_RAN, {"parents": ", ".join(spec.depends_on)}
+        if spec.parents and not spec.is_timed:
+            return Why.NO_PARENT_RAN, {"parents": ", ".join(spec.parents)}
         return await self._not_due(end) if spec.is_timed else (Why.MANUAL, {})
 
     async def _not_due(self, end: int) -> Answer:
@@ -253,8 +262,8 @@ class _Case:
         return (Why.HOLIDAY, facts | {"holiday": name}) if name else (Why.DAY_OFF, facts)
 
     async def _parents(self) -> list[JobRow]:
-        app_ids = {app.name: app.id for app in await read_apps(self.tx)} if self.spec.depends_on else {}
-        named = (parent_of(text, self.app.name) for text in self.spec.depends_on)
+        app_ids = {app.name: app.id for app in await read_apps(self.tx)} if self.spec.parents else {}
+        named = (parent_of(text, self.app.name) for text in self.spec.parents)
         return [row for app, name in named for row in await jobs_named(self.tx, app_ids.get(app, 0), [name])]
 
     async def _waiting_for_parents(self, end: int) -> Answer | None:
@@ -263,12 +272,16 @@ class _Case:
         if fire is None:
             return None
         self.at = fire.due_at
-        parents = [parent_of(text, self.app.name) for text in self.spec.depends_on]
+        parents = [parent_of(text, self.app.name) for text in self.spec.parents]
         fires = await history.fires_of(self.tx, parents, fire.due_at, workflow_keys(fire.fire_key))
         if unended := ["/".join(parent) for parent, runs in fires.items() if ending_of(runs) is None]:
             return Why.WAITING_FOR_PARENT, {"parents": ", ".join(unended)}
         later = await why.first_due(self.tx, self.job.id, self.at, NEVER)
         return (Why.NO_LONGER_KEPT if later else Why.SCHEDULER_BEHIND), {}
+
+
+def _what_says_most(run: RunRow) -> tuple[bool, ...]:
+    return run.state == State.SUCCEEDED, run.state not in OPEN, run.reason not in JOB_LIMITS
 
 
 def _due_within(timing: Timing, start: int, end: int) -> int | None:

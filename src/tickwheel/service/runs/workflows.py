@@ -1,18 +1,22 @@
 """The workflow around a job, and the runs of one of its fires."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 
 from tickwheel.model.documents import Step
-from tickwheel.model.runs import SCHEDULED_ROOT, key_stored_by_0_1_0
+from tickwheel.model.jobs import stored_field
+from tickwheel.model.runs import SCHEDULED_ROOT, counting_runs, key_stored_by_0_1_0
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions import graph
 from tickwheel.service.runs.history import run_infos
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import JobRow
-from tickwheel.store.runs import history
+from tickwheel.store.runs import history, shards
 from tickwheel.store.runs.history import NamedRun
 from tickwheel.store.runs.ledger import inputs_of
 from tickwheel.store.sql.database import Tx
+
+ITEMS_SHOWN = 100
 
 
 async def steps(tx: Tx, caller: Caller, around: graph.Key | None) -> list[Step]:
@@ -23,7 +27,10 @@ async def steps(tx: Tx, caller: Caller, around: graph.Key | None) -> list[Step]:
 async def fires(tx: Tx, caller: Caller, named: NamedRun) -> tuple[list[Step], list[list[NamedRun]]]:
     """The steps of this run's workflow with their runs in it, and those runs fire by fire."""
     parents, rows, app_names = await _linked(tx, (named.run.app_id, named.job))
-    runs = await history.workflow(tx, [row.id for row in rows.values()], named.run.due_at, None)
+    fan_outs = {row.id for row in rows.values() if stored_field(row.spec, "for_each")}
+    runs = await history.workflow(tx, {row.id for row in rows.values()} - fan_outs, named.run.due_at, None)
+    runs += await history.workflow(tx, fan_outs, named.run.due_at, None, ITEMS_SHOWN)
+    runs = runs or [named]  # a pending timer has no row
     keys = _keys_with(named, runs, parents)
     by_fire = defaultdict(list)
     for each in runs:
@@ -32,6 +39,10 @@ async def fires(tx: Tx, caller: Caller, named: NamedRun) -> tuple[list[Step], li
     found = {(step.app, step.job): step for step in _steps(caller, parents, rows, app_names)}
     for info in await run_infos(tx, caller, [each for fire in by_fire.values() for each in fire]):
         found[info.app, info.job].runs.append(info)
+    for (app, job, _), fire in by_fire.items():
+        if inputs_of(last := counting_runs(each.run for each in fire)[-1]).items_from is not None:
+            counts = Counter(found[app, job].counts) + Counter(await shards.counts(tx, last))
+            found[app, job] = replace(found[app, job], counts=dict(counts))
     return list(found.values()), list(by_fire.values())
 
 

@@ -19,17 +19,17 @@ from tickwheel.errors import Conflict, TickwheelError
 from tickwheel.loops.pacing import rest_since, until_within
 from tickwheel.model.jobs import Source, load_spec
 from tickwheel.model.retention import DAY_MS, SETTLE_MS, FireOutcome, Rule, Rules, rules_of
+from tickwheel.model.tasks import IDEMPOTENCY_MS
 from tickwheel.model.timing import timing_of
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.definitions import graph
 from tickwheel.service.definitions.edit import Edit
 from tickwheel.service.definitions.edits import Edits
-from tickwheel.service.runs.fires import IDEMPOTENCY_MS
 from tickwheel.store import cluster
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.jobs import JobRow, jobs_by_id
-from tickwheel.store.runs import inbox, ledger
+from tickwheel.store.runs import calls, inbox, ledger
 from tickwheel.store.runs.inbox import JobsChanged, ParentEnded
 from tickwheel.store.sql.database import Tx, chunks
 from tickwheel.store.sql.dialects.base import Rows
@@ -105,6 +105,7 @@ class Retention:
             for job_id in job_ids:
                 del self._visit_at[job_id], self._new_runs[job_id]
             await self._trim(job_ids)
+        await self._forget_trigger_keys()
         await self._sweep(msgspec.json.decode(settings.get(SWEEP, "{}"), type=Sweep))
 
     async def _count_new_runs(self) -> None:
@@ -118,9 +119,11 @@ class Retention:
             began = perf_counter()
             async with self.db.read() as tx:
                 rows, after = await retention.new_runs(tx, after, until, ROWS_PER_READ)
-            for job_id, count, has_own_keep in rows:
+            for job_id, count, asked_for, has_own_keep in rows:
                 total += count
-                self._new_runs[job_id] += count
+                if count == asked_for:
+                    continue  # they stay for a day in any case, so the sweep comes soon enough
+                self._new_runs[job_id] += count - asked_for
                 if has_own_keep:
                     self._visit_at.setdefault(job_id, now + SETTLE_MS + PASS_SECONDS * 1000)
                 elif self._new_runs[job_id] >= RUNS_WORTH_A_VISIT:
@@ -198,7 +201,6 @@ class Retention:
                     job_ids = await retention.jobs_with_runs(tx, sweep.after_job or 0, runs=ROWS_PER_READ, jobs=500)
                 sweep.after_job = max(job_ids, default=None)  # first, so that one bad job cannot hold up the rest
                 if not job_ids:
-                    await self._forget_trigger_keys()
                     await self._sweep_jobs()
                     break
                 await self._trim(job_ids)
@@ -212,15 +214,12 @@ class Retention:
                     await cluster.set_setting(tx, SWEEP, msgspec.json.encode(sweep).decode())
 
     async def _forget_trigger_keys(self) -> None:
-        before, job_id = self.context.now() - IDEMPOTENCY_MS, 0
-        while True:
-            async with self.db.read(seconds=120) as tx:
-                keys = await retention.stale_trigger_keys(tx, job_id, before, LEAST_BATCH)
-            if not keys:
-                return
+        before = self.context.now() - IDEMPOTENCY_MS
+        async with self.db.read() as tx:
+            more = await calls.has_older(tx, before)
+        while more:
             async with self._write() as tx:
-                await retention.remove_trigger_keys(tx, keys[0], keys[-1], before)
-            job_id = keys[-1][0]
+                more = await calls.forget(tx, before, MOST_BATCH)
 
     async def _sweep_jobs(self) -> None:
         after, now = 0, self.context.now()
@@ -296,7 +295,8 @@ async def _pending_notes(tx: Tx) -> list[inbox.Note | inbox.Unreadable] | None:
 
 async def _jobs_in_notes(tx: Tx) -> set[int] | None:
     """The jobs that pending notes name. They must not be removed, since a leader will read them. None if unknown."""
-    if (notes := await _pending_notes(tx)) is None:
+    notes = await _pending_notes(tx)
+    if notes is None or any(isinstance(note, inbox.Called) for note in notes):
         return None
     return {
         job

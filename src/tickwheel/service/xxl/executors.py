@@ -4,16 +4,17 @@ from collections import defaultdict
 from contextlib import suppress
 
 from tickwheel.engine.app.app import App
+from tickwheel.engine.app.values import MAX_XXL_RESULT_CHARS
 from tickwheel.errors import Invalid, Unauthorized, Unavailable
 from tickwheel.model.apps import check_address
 from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import OPEN, State
-from tickwheel.model.values import clean_message, from_ms, without_login
+from tickwheel.model.values import from_ms, storable, without_login
 from tickwheel.service.callers import Caller
 from tickwheel.service.people.access import Access
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.runs import ledger
-from tickwheel.store.runs.inbox import ITEMS_A_NOTE, Callbacks, Registration
+from tickwheel.store.runs.inbox import Callbacks, Registration
 from tickwheel.store.sql.database import chunks
 from tickwheel.store.xxl import refusals
 
@@ -129,9 +130,10 @@ class XxlExecutors:
         by_app: dict[int, list[Result]] = defaultdict(list)
         for run_id, code, message in results:
             if app_of.get(run_id) in allowed:
-                by_app[app_of[run_id]].append((run_id, code, message and clean_message(message)))
+                by_app[app_of[run_id]].append((run_id, code, message and storable(message[: MAX_XXL_RESULT_CHARS + 1])))
         if by_app:
             async with self.context.request(confirm=False) as request:
                 for app_id, items in by_app.items():
-                    for part in chunks(items, ITEMS_A_NOTE // 10):
+                    longest = max(len(message or "") for _, _, message in items)
+                    for part in chunks(items, max(MAX_XXL_RESULT_CHARS // max(longest, 10_000), 1)):
                         request.tell(app_id, Callbacks(part, now))

@@ -9,8 +9,9 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, Invalid, NotFound
 from tickwheel.loops.pacing import paced
 from tickwheel.model import xxl_jobs
-from tickwheel.model.documents import Trigger, validate
+from tickwheel.model.documents import validate
 from tickwheel.model.jobs import DependsMode, JobBody, JobSpec, Source, load_spec, parent_of
+from tickwheel.model.tasks import Trigger
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import XxlJob
@@ -18,7 +19,7 @@ from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.edit import Edit
 from tickwheel.service.definitions.edits import Edits
 from tickwheel.service.lookup import MAX_ID
-from tickwheel.service.runs.fires import Fires
+from tickwheel.service.runs.triggers import Triggers
 from tickwheel.service.xxl.groups import find_group, group_filter
 from tickwheel.store import cluster
 from tickwheel.store.definitions import census
@@ -61,9 +62,9 @@ def _rate_from_now(spec: JobSpec, now: int) -> JobBody:
 
 
 class XxlJobs:
-    def __init__(self, edits: Edits, fires: Fires) -> None:
+    def __init__(self, edits: Edits, triggers: Triggers) -> None:
         self.edits = edits
-        self.fires = fires
+        self.triggers = triggers
         self.context = edits.context
 
     def _next_due(self, spec: JobSpec, app: AppRow, row: JobRow | None) -> int | None:
@@ -222,7 +223,7 @@ class XxlJobs:
         if addresses and executor is None:
             raise Invalid(f"addressList: {excerpt(addresses[0])} is not an executor of {app.name}")
         asked = validate(_TRIGGER, {"params": params, "executor": executor})
-        await self.fires.trigger(caller, app.name, job.name, asked)
+        await self.triggers.trigger(caller, app.name, job.name, asked)
 
 
 async def _set_children(

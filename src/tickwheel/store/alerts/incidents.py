@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, ScalarSelect, case, delete, exists, func, 
 from tickwheel.loops.pacing import paced
 from tickwheel.model.alerts import IncidentState, Resolution
 from tickwheel.model.jobs import alerts_of, stored_field
-from tickwheel.model.runs import State
+from tickwheel.model.runs import RETRIED, State
 from tickwheel.model.values import MILLISECOND
 from tickwheel.store import cluster, tables
 from tickwheel.store.definitions import census
@@ -59,6 +59,9 @@ class Incident:
     audience: str = "[]"
     """As JSON, where its alerts go. An app's incident adds the destinations of each job that it covers."""
     told: str = "[]"
+    first_task_id: int | None = None
+    last_task_id: int | None = None
+    """Between these lie the tasks that have failed for good. Only its own success mends such a one."""
 
     def __post_init__(self) -> None:
         # SQLite and MySQL give a boolean back as a number.
@@ -78,6 +81,8 @@ class Failure(NamedTuple):
     reason: str | None
     failed_at: int
     run_count: int
+    first_task_id: int | None
+    last_task_id: int | None
     due_at: int
     fire_key: int
     message: str | None
@@ -255,6 +260,23 @@ async def standings(tx: Tx, incident_ids: list[int], now: int) -> list[Standing]
     query = query.join_from(tables.incidents, tables.jobs, _job.id == _incident.job_id)
     query = query.outerjoin(tables.watches, _watch.job_id == _job.id)
     return [Standing(*row) for row in await tx.many(query.where(_incident.id.in_(incident_ids)))]
+
+
+async def unmended_task(tx: Tx, incident: Incident, likely: int | None) -> int | None:
+    """One of the incident's runs that went wrong, and at whose shard no later attempt has succeeded or been killed."""
+    later = tables.runs.alias("later").c
+    same_shard = [later[name] == _run[name] for name in ("job_id", "due_at", "fire_key", "shard_index")]
+    is_settled = later.state.concat("").in_([State.SUCCEEDED, State.KILLED])
+    query = select(_run.id).where(
+        _run.state.in_([*RETRIED, State.MISSED]),
+        _run.app_id == incident.app_id,
+        _run.job_id + 0 == incident.job_id,
+        ~exists().where(*same_shard, later.attempt > _run.attempt, is_settled),
+    )
+    found: int | None = likely and await tx.scalar(query.where(_run.id == likely))
+    return found or await tx.scalar(
+        query.where(_run.id.between(incident.first_task_id, incident.last_task_id)).limit(1)
+    )
 
 
 async def job_names(tx: Tx, job_ids: Iterable[int]) -> dict[int, str]:

@@ -3,13 +3,16 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import exists, select
+from sqlalchemy import Subquery, case, exists, func, select
 
-from tickwheel.model.runs import OPEN, Detail, State, workflow_keys
+from tickwheel.model.jobs import MAX_SHARDS
+from tickwheel.model.runs import OPEN, Detail, Reason, State, workflow_keys
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store import tables
 from tickwheel.store.runs.ledger import RunRow
 from tickwheel.store.sql.database import Tx, chunks
+
+STATES = list(State)
 
 _run = tables.runs.c
 _other = tables.runs.alias("other").c
@@ -41,11 +44,61 @@ class DeferredRuns(NamedTuple):
     first_due_at: int
 
 
+class Tally(NamedTuple):
+    shards: int
+    first_shard: int
+
+
+def shard_of(row: RunRow) -> tuple[int, int, int, int]:
+    return row.job_id, row.due_at, row.fire_key, row.shard_index
+
+
 async def runs_in(tx: Tx, ranges: Collection[FireRange]) -> list[RunRow]:
-    """Each run once, also where ranges overlap."""
-    match = "job_id = {} AND due_at = {} AND fire_key BETWEEN {} AND {}"
-    rows = await tx.look_up(tables.runs, "tw_runs_fire", match, list(ranges))
-    return list({row[0]: RunRow(*row) for row in rows}.values())
+    """Each run once, also where ranges overlap.
+
+    Of a long fan-out it reads only the first shards, the last, and one in each state. They end as the whole does.
+    """
+    some_shards = f"(shard_index < {MAX_SHARDS} OR shard_index = shard_total - 1)"
+    match = "job_id = {} AND due_at = {} AND fire_key BETWEEN {} AND {} AND " + some_shards
+    rows = [RunRow(*row) for row in await tx.look_up(tables.runs, "tw_runs_fire", match, list(ranges))]
+    long = {(row.job_id, row.due_at, row.fire_key) for row in rows if row.shard_total > MAX_SHARDS}
+    examples = [(*fire, each.first_shard) for fire in long for each in (await tally(tx, *fire)).values()]
+    return list({row.id: row for row in (*rows, *await attempts_at(tx, examples))}.values())
+
+
+async def attempts_at(tx: Tx, shards: Collection[tuple[int, int, int, int]]) -> list[RunRow]:
+    match = "job_id = {} AND due_at = {} AND fire_key = {} AND shard_index = {}"
+    return [RunRow(*row) for row in await tx.look_up(tables.runs, "tw_runs_fire", match, list(shards))]
+
+
+def by_shard(job_id: int, due_at: int, fire_key: int, first_shard: int = 0) -> Subquery:
+    """A fire's shards, each with its `shard_index` and the `state`, as a place in `STATES`, of the run that counts.
+
+    That is an open one, or else the last that was not skipped, as in `counting_runs`.
+    """
+    rank = case((_run.finished_at.is_(None), 2), (_run.state == State.SKIPPED, 0), else_=1)
+    state = case(
+        {each.value: STATES.index(each) for each in State}, value=_run.state, else_=STATES.index(State.WAITING)
+    )
+    counting = func.max((rank * 1_000_000 + _run.attempt) * len(STATES) + state) % len(STATES)
+    of_fire = (_run.job_id == job_id, _run.due_at == due_at, _run.fire_key == fire_key)
+    query = select(_run.shard_index, counting.label("state")).where(*of_fire, _run.shard_index >= first_shard)
+    return query.group_by(_run.shard_index).subquery()
+
+
+async def tally(tx: Tx, job_id: int, due_at: int, fire_key: int) -> dict[State, Tally]:
+    """How many of a fire's shards are in each state, going by those that have a run."""
+    shard = by_shard(job_id, due_at, fire_key).c
+    rows = await tx.all(select(shard.state, func.count(), func.min(shard.shard_index)).group_by(shard.state))
+    return {STATES[int(state)]: Tally(count, first) for state, count, first in rows}
+
+
+async def shards_made(tx: Tx, job_id: int, due_at: int, fire_key: int, total: int) -> int:
+    """Of a long fan-out, how many shards have a run, apart from the last."""
+    of_fire = (_run.job_id == job_id, _run.due_at == due_at, _run.fire_key == fire_key, _run.shard_total == total)
+    query = select(_run.shard_index).where(*of_fire, _run.shard_index < total - 1)
+    highest: int | None = await tx.scalar(query.order_by(_run.shard_index.desc()).limit(1))
+    return 0 if highest is None else highest + 1
 
 
 async def later_attempts(tx: Tx, app_ids: list[int]) -> list[tuple[int, RunRow]]:
@@ -53,12 +106,11 @@ async def later_attempts(tx: Tx, app_ids: list[int]) -> list[tuple[int, RunRow]]
     is_later = (*_SAME_FIRE, _other.shard_index == _run.shard_index, _other.attempt > _run.attempt)
     is_open = (_run.state.in_(sorted(OPEN - {State.SCHEDULED})), _run.app_id.in_(app_ids))
     found = [RunRow(*row) for row in await tx.many(select(tables.runs).where(*is_open, exists().where(*is_later)))]
-    earlier = {(row.job_id, row.due_at, row.fire_key, row.shard_index): row for row in found}
+    earlier = {shard_of(row): row for row in found}
     return [
         (first.id, row)
-        for row in await runs_in(tx, {FireRange.of(row) for row in found})
-        if (first := earlier.get((row.job_id, row.due_at, row.fire_key, row.shard_index)))
-        and row.attempt > first.attempt
+        for row in await attempts_at(tx, earlier.keys())
+        if (first := earlier[shard_of(row)]) and row.attempt > first.attempt
     ]
 
 
@@ -78,15 +130,11 @@ async def deferred_counts(tx: Tx, app_ids: list[int]) -> list[DeferredRuns]:
     ]
 
 
-async def deferred_count(tx: Tx, job_id: int) -> int:
-    row = tables.deferred.c
-    return int(await tx.scalar(select(row.run_count).where(row.job_id == job_id)) or 0)
-
-
-async def first_deferred(tx: Tx, job_id: int, first_due_at: int, limit: int) -> list[RunRow]:
-    """The job's earliest deferred runs: so many, and the rest of the last fire among them."""
+async def first_deferred(tx: Tx, job_id: int, first: tuple[int, int], limit: int) -> list[RunRow]:
+    """The job's earliest deferred runs, from a due time and key on: so many, and the rest of the last fire."""
     is_deferred = _run.state.concat("") == Detail.DEFERRED.value  # an expression, so that the job's index is chosen
-    query = select(tables.runs).where(_run.job_id == job_id, _run.due_at >= first_due_at, is_deferred)
+    from_first = tx.dialect.from_on((_run.due_at, _run.fire_key), first)
+    query = select(tables.runs).where(_run.job_id == job_id, from_first, is_deferred, _run.reason != Reason.RETRY_DELAY)
     rows = [RunRow(*row) for row in await tx.many(query.order_by(_run.due_at, _run.fire_key).limit(limit))]
     last = max(rows, key=FireRange.of, default=None)
     if last is not None and last.shard_total > 1:

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, func, or_, select, union_all
 
+from tickwheel.model.jobs import MAX_SHARDS
 from tickwheel.model.runs import State, stored_states
 from tickwheel.store import tables
-from tickwheel.store.runs.ledger import SHOWN_COLUMNS, RunRow
+from tickwheel.store.runs import fires, timers
+from tickwheel.store.runs.ledger import SHOWN_COLUMNS, RunRow, run_of_timer
 from tickwheel.store.sql.database import Tx, chunks
 
 _run = tables.runs.c
 
 STRETCHES_PER_UNION = 25
+PLANNED_MS = 600_000
 FEW_RUNS = 3000
 MANY_RUNS = 50_000
 
@@ -53,18 +56,33 @@ async def _with_ids(tx: Tx, ids: list[int]) -> list[NamedRun]:
 
 
 async def run(tx: Tx, run_id: int) -> NamedRun | None:
-    return next(iter(await _named(tx, _run.id == run_id)), None)
+    """Also that of a pending timer."""
+    if found := await _named(tx, _run.id == run_id):
+        return found[0]
+    job, app = tables.jobs.c, tables.apps.c
+    for timer in await timers.by_run(tx, [run_id]):
+        names = await tx.first(select(app.name, job.name).where(job.id == timer.job_id, app.id == job.app_id))
+        if names and timer.is_pending:
+            return NamedRun(run_of_timer(timer), *names)
+    return next(iter(await _named(tx, _run.id == run_id)), None)  # it may have come due between the two reads
 
 
-async def fire(tx: Tx, job_id: int, due_at: int, fire_key: int) -> list[NamedRun]:
-    runs = await _named(tx, _run.job_id == job_id, _run.due_at == due_at, _run.fire_key == fire_key)
-    return sorted(runs, key=lambda named: (named.run.shard_index, named.run.attempt))
+async def fire(tx: Tx, job_id: int, due_at: int, fire_key: int, most_shards: int = MAX_SHARDS) -> list[NamedRun]:
+    return await workflow(tx, [job_id], due_at, [fire_key], most_shards)
 
 
-async def workflow(tx: Tx, job_ids: Collection[int], due_at: int, keys: Collection[int] | None) -> list[NamedRun]:
-    of_keys = [] if keys is None else [_run.fire_key.in_(keys)]
-    parts = [await _named(tx, _run.job_id.in_(ids), _run.due_at == due_at, *of_keys) for ids in chunks(job_ids)]
-    return sorted((run for part in parts for run in part), key=lambda named: (named.run.shard_index, named.run.attempt))
+async def workflow(
+    tx: Tx, job_ids: Collection[int], due_at: int, keys: Collection[int] | None, most_shards: int = MAX_SHARDS
+) -> list[NamedRun]:
+    """Of a fire with more shards: the first so many, the last, and one in each state. They end as the whole does."""
+    wanted = [_run.due_at == due_at, (_run.shard_index < most_shards) | (_run.shard_index == _run.shard_total - 1)]
+    wanted += [] if keys is None else [_run.fire_key.in_(keys)]
+    found = {each.run.id: each for ids in chunks(job_ids) for each in await _named(tx, _run.job_id.in_(ids), *wanted)}
+    for job_id, key in {(run.job_id, run.fire_key) for run, _, _ in found.values() if run.shard_total > most_shards}:
+        examples = [each.first_shard for each in (await fires.tally(tx, job_id, due_at, key)).values()]
+        of_fire = (_run.job_id == job_id, _run.due_at == due_at, _run.fire_key == key)
+        found |= {each.run.id: each for each in await _named(tx, *of_fire, _run.shard_index.in_(examples))}
+    return sorted(found.values(), key=lambda named: (named.run.shard_index, named.run.attempt))
 
 
 async def fires_of(
@@ -74,17 +92,17 @@ async def fires_of(
     job, app = tables.jobs.c, tables.apps.c
     query = select(job.id).join(tables.apps, app.id == job.app_id).where(job.tombstone == 0)
     query = query.where(app.name.in_({each[0] for each in jobs}), job.name.in_({each[1] for each in jobs}))
-    fires: dict[tuple[str, str], list[RunRow]] = {each: [] for each in jobs}
+    found: dict[tuple[str, str], list[RunRow]] = {each: [] for each in jobs}
     for named in await workflow(tx, [row.id for row in await tx.all(query)], due_at, keys):
-        fires.get((named.app, named.job), []).append(named.run)
-    highest = {each: max((row.fire_key for row in rows), default=0) for each, rows in fires.items()}
-    return {each: [row for row in rows if row.fire_key == highest[each]] for each, rows in fires.items()}
+        found.get((named.app, named.job), []).append(named.run)
+    highest = {each: max((row.fire_key for row in rows), default=0) for each, rows in found.items()}
+    return {each: [row for row in rows if row.fire_key == highest[each]] for each, rows in found.items()}
 
 
 async def planned_at(tx: Tx, job_id: int, now: int) -> int | None:
     """The job's earliest due time after now that has a run already."""
-    query = select(_run.due_at).where(_run.job_id == job_id, _run.due_at > now).order_by(_run.due_at).limit(1)
-    due_at: int | None = await tx.scalar(query)
+    query = select(_run.due_at).where(_run.job_id == job_id, _run.due_at.between(now + 1, now + PLANNED_MS))
+    due_at: int | None = await tx.scalar(query.where(_run.asked_at.is_(None)).order_by(_run.due_at).limit(1))
     return due_at
 
 

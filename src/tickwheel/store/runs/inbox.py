@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import delete, select, update
 
 from tickwheel.model.runs import Origin
 from tickwheel.store import tables
@@ -41,7 +41,17 @@ class AppChanged(Struct, tag="app"):
     token_changed: bool
 
 
+class Called(Struct, tag="calls"):
+    """Calls that came to another node, which waits for their answers."""
+
+    answer_to: int
+    calls: bytes
+    """Packed, since a batch of JSON inside JSON inside SQL would grow past what MariaDB takes."""
+
+
 class Triggered(Struct, tag="trigger"):
+    """One trigger for now. Only release 0.1.0 stored these as notes."""
+
     job_id: int
     due_at: int
     fire_key: int
@@ -80,6 +90,9 @@ class ParentEnded(Struct, tag="parent"):
     parent: str
     due_at: int
     fire_key: int
+    root_params: str | None = None
+    root_app: str | None = None
+    """Of the fire that began the workflow. Without the params, the parent's rows have them."""
 
 
 class Drained(Struct, tag="drained"):
@@ -95,6 +108,7 @@ class ExecutorDied(Struct, tag="died"):
 
 class Kill(Struct, tag="kill"):
     run_id: int
+    whole_fire: bool = False
 
 
 class Callbacks(Struct, tag="callbacks"):
@@ -114,6 +128,7 @@ Note = (
     JobsChanged
     | ClockCorrected
     | AppChanged
+    | Called
     | Triggered
     | Backfilled
     | Rerun
@@ -140,16 +155,13 @@ class Filed(NamedTuple):
     note: Note | Unreadable
 
 
-class TriggerRow(NamedTuple):
-    job_id: int
-    idempotency_key: str
-    params_digest: str
-    due_at: int
-    fire_key: int
-
-
 async def post(tx: Tx, request: int, notes: Iterable[tuple[int, Note]]) -> None:
-    rows = [(app_id, request, msgspec.json.encode(note).decode()) for app_id, note in notes]
+    await post_each(tx, ((app_id, request, note) for app_id, note in notes))
+
+
+async def post_each(tx: Tx, notes: Iterable[tuple[int, int, Note]]) -> None:
+    """Each with its app and its request."""
+    rows = [(app_id, request, msgspec.json.encode(note).decode()) for app_id, request, note in notes]
     await tx.insert(tables.notes, ("app_id", "request", "body"), rows)
 
 
@@ -196,14 +208,3 @@ async def discard_set_aside(tx: Tx, app_id: int) -> None:
 async def remove(tx: Tx, ids: list[int]) -> None:
     if ids:
         await tx.execute(delete(tables.notes).where(tx.dialect.among(_note.id, ids)))
-
-
-async def find_trigger(tx: Tx, job_id: int, idempotency_key: str, *, forget_before: int) -> TriggerRow | None:
-    row = tables.triggers.c
-    await tx.execute(delete(tables.triggers).where(row.job_id == job_id, row.due_at < forget_before))
-    found = await tx.first(select(tables.triggers).where(row.job_id == job_id, row.idempotency_key == idempotency_key))
-    return None if found is None else TriggerRow(*found)
-
-
-async def remember_trigger(tx: Tx, trigger: TriggerRow) -> None:
-    await tx.execute(insert(tables.triggers).values(trigger._asdict()))

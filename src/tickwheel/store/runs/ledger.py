@@ -9,13 +9,18 @@ from sqlalchemy import case, delete, or_, select, tuple_
 
 from tickwheel import wire
 from tickwheel.model.apps import LinkKind
-from tickwheel.model.runs import OPEN, Detail, State
+from tickwheel.model.runs import OPEN, Cause, Detail, State
 from tickwheel.store import tables
-from tickwheel.store.runs import inbox, troubles
+from tickwheel.store.people.audit import AuditRow, write_audit
+from tickwheel.store.runs import calls, inbox, timers, troubles
+from tickwheel.store.runs.timers import TimerRow
 from tickwheel.store.sql.database import Rejected, Tx, chunks
 from tickwheel.store.sql.dialects.base import Columns, Rows
 
+NO_KEY_YET = -1
+
 _SCRIPT = wire.script_handler("")
+_CHUNK = ("run_id", "app_id", "start", "content")
 _run = tables.runs.c
 _due = tables.due.c
 
@@ -46,9 +51,14 @@ class RunRow(NamedTuple):
     origin: str | None = None
     asked_at: int | None = None
     """When somebody asked for it, or for the fire that it follows. None for what a schedule did by itself."""
+    result: str | None = None
+    result_chars: int | None = None
+    result_error: str | None = None
+    """These three are the fields of a `wire.Value`."""
 
 
 CHANGING: Columns = ("id", *RunRow._fields[RunRow._fields.index("shard_total") : RunRow._fields.index("origin")])
+RESULT: Columns = ("result", "result_chars", "result_error")
 SHOWN_STATE = case((_run.state == Detail.DEFERRED.value, State.WAITING.value), else_=_run.state).label("state")
 SHOWN_COLUMNS = [SHOWN_STATE if column is _run.state else column for column in _run]
 """For a `RunRow` that is read for a user."""
@@ -74,6 +84,17 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """When the pause began that does not hold it."""
     after_restore: int | None = None
     """The time of the restore that does not hold it."""
+    timer: str | None = None
+    timer_id: int | None = None
+    """The name of the timer that it was, and that one's row."""
+    root_params: str | None = None
+    """Of the fire that began its workflow. In a fan-out, only the last shard's row has long ones."""
+    root_app: str | None = None
+    """That fire's app, if it is another."""
+    items_from: int | None = None
+    """In a fan-out, the run that returned the list."""
+    in_portions: bool = False
+    """The fan-out is long, so its runs are made as their turn nears."""
 
 
 NO_INPUTS = Inputs()
@@ -82,6 +103,16 @@ _decode_inputs = msgspec.json.Decoder(Inputs).decode
 
 def inputs_of(row: RunRow) -> Inputs:
     return NO_INPUTS if row.inputs is None else _decode_inputs(row.inputs)
+
+
+def run_of_timer(timer: TimerRow) -> RunRow:
+    """A pending timer's run has no row yet. This is how users see it."""
+    inputs = msgspec.json.encode(Inputs(timer=timer.name, executor=timer.executor)).decode()
+    return RunRow(
+        timer.run_id, timer.app_id, timer.job_id, timer.due_at, NO_KEY_YET, 0, 1, Cause.TRIGGER, 1, None, timer.params,
+        inputs, 1, State.SCHEDULED, None, None, timer.due_at, None, None, None, None, None, timer.origin,
+        timer.asked_at,
+    )  # fmt: skip
 
 
 class Profile(msgspec.Struct, kw_only=True):
@@ -129,6 +160,8 @@ class Writes:
     dropped_runs: list[int] = field(default_factory=list)
     new_runs: list[Sequence[Any]] = field(default_factory=list)
     changed_runs: list[Sequence[Any]] = field(default_factory=list)
+    changed_with_results: list[Sequence[Any]] = field(default_factory=list)
+    result_parts: list[tuple[int, int, int, str]] = field(default_factory=list)
     due: list[tuple[int, int, int]] = field(default_factory=list)
     no_longer_due: list[int] = field(default_factory=list)
     logs: list[tuple[int, int, int, str]] = field(default_factory=list)
@@ -136,10 +169,16 @@ class Writes:
     gone_executors: list[tuple[int, str]] = field(default_factory=list)
     applied_notes: list[int] = field(default_factory=list)
     posted_notes: list[tuple[int, inbox.Note]] = field(default_factory=list)
-    failures: list[tuple[int, int, int, str, str | None, int, int]] = field(default_factory=list)
+    failures: list[tuple[Any, ...]] = field(default_factory=list)
     totals: list[tuple[Any, ...]] = field(default_factory=list)
     deferred: list[tuple[int, int, int, int]] = field(default_factory=list)
-    no_longer_deferred: list[int] = field(default_factory=list)
+    timers: list[TimerRow] = field(default_factory=list)
+    gone_timers: list[int] = field(default_factory=list)
+    timer_counts: list[tuple[int, int, int]] = field(default_factory=list)
+    starts: list[tuple[int, int, str]] = field(default_factory=list)
+    receipts: list[calls.Receipt] = field(default_factory=list)
+    answers: list[tuple[int, int, str]] = field(default_factory=list)
+    audit: list[AuditRow] = field(default_factory=list)
     troubles_begun: list[troubles.Trouble] = field(default_factory=list)
     troubles_over: list[tuple[int, int, str]] = field(default_factory=list)
 
@@ -161,8 +200,11 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
         await tx.update(tables.runs, CHANGING[:-1], [row[:-1] for row in rows if row[-1] is None])
         await tx.update(tables.runs, CHANGING, [row for row in rows if row[-1] is not None])
 
+    async def add_results(rows: Rows) -> None:
+        await tx.update(tables.runs, (*CHANGING, *RESULT), rows)
+
     async def add_logs(rows: Rows) -> None:
-        await tx.insert(tables.run_logs, ("run_id", "app_id", "start", "content"), rows, overwrite=True)
+        await tx.insert(tables.run_logs, _CHUNK, rows, overwrite=True)
 
     async def rejected(write: Any, rows: Rows) -> list[Sequence[Any]]:
         if not one_by_one or not rows:
@@ -179,6 +221,9 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
     refused = await rejected(add_runs, writes.new_runs)
     unsaved = await rejected(change_runs, writes.changed_runs)
     await change_runs([(*row[:-2], None, "the database would not store this run's message") for row in unsaved])
+    unsaved = await rejected(add_results, writes.changed_with_results)
+    await add_results([(*row[:-4], None, None, None, "the database would not store its result") for row in unsaved])
+    await tx.insert(tables.result_parts, _CHUNK, writes.result_parts, overwrite=True)
     await rejected(add_logs, writes.logs)
     await _trim_logs(tx, writes.logs)
 
@@ -188,9 +233,11 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
     await tx.insert(tables.executors, ("app_id", "name", "profile"), writes.executors, overwrite=True)
     for keys in chunks(writes.gone_executors, 500):
         await tx.execute(delete(tables.executors).where(tuple_(*tables.executors.primary_key).in_(keys)))
-    await tx.insert(tables.deferred, tuple(tables.deferred.c.keys()), writes.deferred, overwrite=True)
-    for ids in chunks(writes.no_longer_deferred):
-        await tx.execute(delete(tables.deferred).where(tables.deferred.c.job_id.in_(ids)))
+    await tx.save_per_job(tables.deferred, writes.deferred)
+    await tx.save_per_job(tables.starts, writes.starts)
+    await timers.save(tx, writes.gone_timers, writes.timers, writes.timer_counts)
+    await calls.save(tx, writes.receipts, writes.answers)
+    await write_audit(tx, writes.audit)
     await troubles.save(tx, writes.troubles_begun, writes.troubles_over)
     await inbox.remove(tx, writes.applied_notes)
     await inbox.post(tx, 0, writes.posted_notes)
@@ -201,7 +248,8 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
 
 async def check_writable(tx: Tx) -> None:
     """Waits, as a commit would, for whoever has locked one of these tables, such as to build an index."""
-    for table in (tables.runs, tables.due, tables.totals, tables.failures, tables.executors, tables.deferred):
+    others = (tables.executors, tables.deferred, tables.timers, tables.triggers)
+    for table in (tables.runs, tables.due, tables.totals, tables.failures, *others):
         await tx.execute(delete(table).where(next(iter(table.primary_key)) == -1))
 
 
@@ -242,6 +290,11 @@ async def open_run_ids(tx: Tx, app_id: int, job_id: int, executor: str) -> list[
     is_open = (_run.state.in_(sorted(OPEN)), _run.app_id == app_id)
     query = select(_run.id).where(*is_open, _run.job_id + 0 == job_id, _run.executor == executor)
     return [row.id for row in await tx.all(query)]
+
+
+async def stored_starts(tx: Tx, app_ids: list[int]) -> Rows:
+    """Job, app, and as JSON the starts that its rate counts."""
+    return await tx.many(select(tables.starts).where(tables.starts.c.app_id.in_(app_ids)))
 
 
 async def runs_by_id(tx: Tx, ids: Iterable[int]) -> list[RunRow]:

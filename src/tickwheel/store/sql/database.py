@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any, Literal, TypeVar
 
-from sqlalchemy import CursorResult, Executable, Select, Table, make_url
+from sqlalchemy import CursorResult, Executable, Select, Table, delete, make_url
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
@@ -66,8 +66,11 @@ class Tx:
     async def many(self, query: Select[*tuple[Any, ...]]) -> Rows:
         return await self.dialect.many(self.conn, query)
 
-    async def look_up(self, table: Table, index: str, match: str, keys: Sequence[Sequence[int]]) -> Rows:
-        """The rows that match any of the keys, found through the index. `match` has a `{}` for each part of a key."""
+    async def look_up(self, table: Table, index: str | None, match: str, keys: Sequence[Sequence[int | str]]) -> Rows:
+        """The rows that match any of the keys, found through the index, or else through the primary key.
+
+        `match` has a `{}` for each part of a key.
+        """
         if not keys:
             return []
         query, parts = self.dialect.lookup(table, index, match, keys)
@@ -82,6 +85,12 @@ class Tx:
     async def update(self, table: Table, names: Columns, rows: Rows) -> None:
         """Set the other columns in the rows whose first column matches."""
         await self._batch(table, names, rows, "update")
+
+    async def save_per_job(self, table: Table, rows: Rows) -> None:
+        """For a table that begins with a job and its app. A row whose next value is zero or empty is deleted."""
+        await self.insert(table, tuple(table.c.keys()), [row for row in rows if row[2]], overwrite=True)
+        for ids in chunks(row[0] for row in rows if not row[2]):
+            await self.execute(delete(table).where(table.c.job_id.in_(ids)))
 
     async def _batch(self, table: Table, names: Columns, rows: Rows, how: Overwrite | Literal["update"]) -> None:
         if rows:

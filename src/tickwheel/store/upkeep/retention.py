@@ -21,7 +21,6 @@ from sqlalchemy import (
     func,
     or_,
     select,
-    tuple_,
 )
 
 from tickwheel.model.jobs import Source
@@ -35,6 +34,7 @@ from tickwheel.store.sql.dialects.base import Rows
 
 _run = tables.runs.c
 _job = tables.jobs.c
+_NOW = bindparam("now", type_=BigInteger)
 _has_app = exists().where(tables.apps.c.id == _job.app_id)
 
 _STATES = {
@@ -51,11 +51,15 @@ async def last_run_id(tx: Tx) -> int:
 
 
 async def new_runs(tx: Tx, after: int, until: int, limit: int) -> tuple[Rows, int]:
-    """Counts the next `limit` runs. Returns rows of job id, count and whether it has `keep`, and the last id read."""
+    """Counts the next `limit` runs. Also returns the last id read.
+
+    A row has a job, its runs, how many of those were asked for, and whether it has `keep`.
+    """
     ids = select(_run.id).where(_run.id > after, _run.id <= until).order_by(_run.id)
     last = await tx.scalar(ids.offset(limit - 1).limit(1)) or until
     job_id = (_run.job_id + 0).label("job_id")  # an expression, so that the ids are walked and not the jobs
-    counts = select(job_id, func.count().label("runs")).where(_run.id > after, _run.id <= last)
+    counts = select(job_id, func.count().label("runs"), func.count(_run.asked_at).label("asked"))
+    counts = counts.where(_run.id > after, _run.id <= last)
     found = counts.group_by("job_id").subquery()
     own = exists().where(_job.id == found.c.job_id, tx.dialect.has_key(_job.spec, "keep"))
     return await tx.many(select(found, own.label("own"))), last
@@ -86,7 +90,8 @@ def _in_states(run: Any, states: list[State]) -> ColumnElement[bool]:
 
 def _nth_latest(nth: int, states: list[State] | None = None) -> ColumnElement[Any]:
     own = tables.runs.alias().c
-    query = select(own.due_at).where(own.job_id == _job.id, *([] if states is None else [_in_states(own, states)]))
+    query = select(own.due_at).where(own.job_id == _job.id, own.due_at <= _NOW + SETTLE_MS)  # not a cancelled timer's
+    query = query if states is None else query.where(_in_states(own, states))
     return (
         query.distinct().order_by(own.due_at.desc()).offset(nth - 1).limit(1).correlate(tables.jobs).scalar_subquery()
     )
@@ -106,7 +111,7 @@ def _count_mark(fires: int, states: list[State]) -> ColumnElement[Any]:
 
 @lru_cache(maxsize=64)
 def _expired(rules: Rules, deleted: bool, limit: int) -> Select[*tuple[Any, ...]]:
-    now, job_ids = bindparam("now", type_=BigInteger), bindparam("job_ids", type_=BigInteger, expanding=True)
+    now, job_ids = _NOW, bindparam("job_ids", type_=BigInteger, expanding=True)
     marks = [
         _count_mark(rule.fires, _STATES[outcome]).label(outcome.name)
         for outcome, rule in zip(FireOutcome, rules, strict=True)
@@ -193,9 +198,9 @@ async def remove_runs(tx: Tx, ids: list[int], now: int) -> int:
 
 
 async def delete_runs(tx: Tx, ids: list[int]) -> int:
-    log_of = tables.run_logs.c.run_id
-    if ids and await tx.first(select(log_of).where(log_of.between(min(ids), max(ids))).limit(1)):
-        await tx.execute(delete(tables.run_logs).where(tx.dialect.among(log_of, ids)))
+    for table in (tables.run_logs, tables.result_parts):
+        if ids and await tx.first(select(table.c.run_id).where(table.c.run_id.between(min(ids), max(ids))).limit(1)):
+            await tx.execute(delete(table).where(tx.dialect.among(table.c.run_id, ids)))
     return (await tx.execute(delete(tables.runs).where(tx.dialect.among(_run.id, ids)))).rowcount
 
 
@@ -210,7 +215,8 @@ async def spent_jobs(tx: Tx, which: ColumnElement[bool], *, deleted_before: int,
     """Jobs that were deleted long enough ago, and that have no runs or due time left."""
     waited = _job.updated_at < case((_job.retired & _has_app, retired_before), else_=deleted_before)
     is_spent = (_job.tombstone != 0, waited, ~HAS_DUE_TIME, ~exists().where(_run.job_id == _job.id))
-    return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent))]
+    has_timers = exists().where(tables.timer_counts.c.job_id == _job.id)
+    return [row[0] for row in await tx.many(select(_job.id).where(which, *is_spent, ~has_timers))]
 
 
 async def remove_jobs(tx: Tx, ids: list[int]) -> None:
@@ -229,6 +235,7 @@ async def finished_jobs(tx: Tx, which: ColumnElement[bool], *, edited_before: in
         _job.source.in_([Source.API, Source.CONSOLE]),
         _job.updated_at < edited_before,
         ~HAS_DUE_TIME,
+        ~exists().where(tables.timer_counts.c.job_id == _job.id),
         ~exists().where(edge.child_id == _job.id),
         ~exists().where(edge.parent_app_id == _job.app_id, edge.parent_name == _job.name),
     )
@@ -247,16 +254,3 @@ async def last_endings(tx: Tx, job_ids: list[int]) -> dict[int, tuple[int, int |
     """For those that have runs: when the last ended, which is `NEVER` while one is open, and the worst outcome."""
     query = select(_run.job_id, func.max(_ended_at), func.max(_outcome)).where(_run.job_id.in_(job_ids))
     return {row[0]: (row[1], row[2]) for row in await tx.all(query.group_by(_run.job_id))}
-
-
-async def stale_trigger_keys(tx: Tx, from_job: int, before: int, limit: int) -> list[tuple[int, str]]:
-    row = tables.triggers.c
-    query = select(row.job_id, row.idempotency_key).where(row.job_id >= from_job, row.due_at < before)
-    return [(each[0], each[1]) for each in await tx.all(query.order_by(row.job_id, row.idempotency_key).limit(limit))]
-
-
-async def remove_trigger_keys(tx: Tx, first: tuple[int, str], last: tuple[int, str], before: int) -> None:
-    row = tables.triggers.c
-    key = tuple_(row.job_id, row.idempotency_key)
-    within = (row.job_id.between(first[0], last[0]), key >= first, key <= last)
-    await tx.execute(delete(tables.triggers).where(*within, row.due_at < before))

@@ -1,11 +1,12 @@
 """Jobs."""
 
-from typing import Annotated
+from typing import Literal
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Request, Response
 
-from tickwheel.model.documents import Backfill, Backfilling, Page, Preview, Runs, Step, Times, Trigger
+from tickwheel.model.documents import Backfill, Backfilling, Page, Preview, Step, Times
 from tickwheel.model.jobs import JobBody, JobInfo, JobState, JobVersion
+from tickwheel.model.tasks import Count, JobNames
 from tickwheel.web.api.common import JOB, Caller, Limit, Services, body_of, takes
 
 router = APIRouter(tags=["jobs"])
@@ -60,17 +61,14 @@ async def resume_job(services: Services, caller: Caller, app: str, job: str) -> 
     return await services.jobs.get(caller, app, job)
 
 
-@router.post(JOB + "/trigger", openapi_extra=takes(Trigger, required=False))
-async def trigger_job(
-    services: Services,
-    caller: Caller,
-    request: Request,
-    app: str,
-    job: str,
-    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
-) -> Runs:
-    """Fire the job now, even if it is paused. The same `Idempotency-Key` within a day gives the same fire."""
-    return Runs(await services.fires.trigger(caller, app, job, await body_of(request, Trigger), idempotency_key))
+@router.post("/jobs/{action}", openapi_extra=takes(JobNames))
+async def change_jobs(
+    services: Services, caller: Caller, request: Request, action: Literal["pause", "resume", "delete"]
+) -> Count:
+    """Pause, resume or delete all these jobs of one app, or none."""
+    named = await body_of(request, JobNames)
+    await services.jobs.change(caller, action, [(named.app, job) for job in named.jobs])
+    return Count(len(set(named.jobs)))
 
 
 @router.get(JOB + "/versions")

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from tickwheel.model.documents import Backfilling, Page, Runs, Step
 from tickwheel.model.runs import LogPage, RunInfo, State
+from tickwheel.model.tasks import MAX_WAIT_SECONDS, Count, FireStatus, RootParams, ShardResult
 from tickwheel.web.api.common import Caller, Limit, Services
 
 router = APIRouter(tags=["runs"])
@@ -36,6 +37,40 @@ async def get_fire(services: Services, caller: Caller, run_id: int) -> Runs:
     return Runs(await services.runs.fire(caller, run_id))
 
 
+@router.get("/runs/{run_id}/result")
+async def get_result(
+    services: Services, caller: Caller, run_id: int, wait: Annotated[float, Query(ge=0, le=MAX_WAIT_SECONDS)] = 0
+) -> FireStatus:
+    """How far the run's fire has come. It answers as soon as the fire has ended, or else after `wait` seconds."""
+    return await services.results.outcome(caller, run_id, wait)
+
+
+@router.get("/runs/{run_id}/results")
+async def list_results(
+    services: Services,
+    caller: Caller,
+    run_id: int,
+    job: str | None = None,
+    failed: bool = False,
+    limit: Limit = 100,
+    cursor: str | None = None,
+) -> Page[ShardResult]:
+    """Each shard of the run's fire, or of the fire of `job` that it follows."""
+    return await services.results.page(caller, run_id, job=job, failed=failed, limit=limit, cursor=cursor)
+
+
+@router.get("/runs/{run_id}/root-params")
+async def get_root_params(services: Services, caller: Caller, run_id: int) -> RootParams:
+    """For a step of a workflow, the params of the fire that began it."""
+    return RootParams(await services.results.root_params(caller, run_id))
+
+
+@router.post("/runs/{run_id}/rerun-failed")
+async def rerun_failed(services: Services, caller: Caller, run_id: int) -> Count:
+    """One more attempt at each shard of the run's fire that went wrong."""
+    return Count(await services.fires.rerun_failed(caller, run_id))
+
+
 @router.get("/runs/{run_id}/log")
 async def get_log(
     services: Services, caller: Caller, run_id: int, offset: Annotated[int, Query(ge=0, le=2**62)] = 0
@@ -44,9 +79,9 @@ async def get_log(
 
 
 @router.post("/runs/{run_id}/kill")
-async def kill_run(services: Services, caller: Caller, run_id: int) -> Runs:
+async def kill_run(services: Services, caller: Caller, run_id: int, whole_fire: bool = False) -> Runs:
     """Answers once the kill is stored and on its way. An XXL executor also ends its other runs of the same job."""
-    return Runs(await services.runs.kill(caller, run_id))
+    return Runs(await services.runs.kill(caller, run_id, whole_fire=whole_fire))
 
 
 @router.post("/runs/{run_id}/rerun")

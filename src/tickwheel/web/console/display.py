@@ -91,7 +91,7 @@ class Display:
             return _("%(interval)s after each run ends") % {"interval": format_duration(when.fixed_delay)}
         if when.at:
             return _("Once, at %(time)s") % {"time": moment(when.at)}
-        if parents := getattr(when, "depends_on", ()):
+        if parents := getattr(when, "parents", ()):
             return _("After %(parents)s") % {"parents": ", ".join(parents)}
         return _("Only when triggered")
 

@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 
 from tickwheel.errors import Conflict, Invalid, TickwheelError
 from tickwheel.model.alerts import IncidentState
-from tickwheel.model.documents import Backfill, Preview, Trigger, validate
+from tickwheel.model.documents import Backfill, Preview, validate
 from tickwheel.model.fields import Duration
 from tickwheel.model.jobs import JobInfo, JobState, When
 from tickwheel.model.runs import State
+from tickwheel.model.tasks import Trigger
 from tickwheel.model.why import SENTENCES
 from tickwheel.service.callers import Right
 from tickwheel.service.lookup import is_name
@@ -76,7 +77,7 @@ async def _trigger_each(v: Visit, jobs: list[tuple[str, str]]) -> None:
     refused: dict[str, TickwheelError] = {}
     for app, name in jobs:
         try:
-            await v.services.fires.trigger(v.caller, app, name, Trigger())
+            await v.services.triggers.trigger(v.caller, app, name, Trigger())
         except TickwheelError as error:
             refused[f"{app}/{name}"] = error
     if len(refused) == len(jobs):
@@ -133,7 +134,7 @@ async def trigger(v: User, app: str, job: str) -> Response:
     texts, own = await v.texts(), (await v.services.jobs.get(v.caller, app, job)).params
     params = forms.read(_PARAMS, texts, v.zone, {"params": own}).get("params", "") if "params" in texts else own
     asked = validate(_TRIGGER, {"params": None if params == own else params, "executor": texts.get("executor") or None})
-    runs = await v.services.fires.trigger(v.caller, app, job, asked)
+    runs = await v.services.triggers.trigger(v.caller, app, job, asked)
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
 
 

@@ -18,7 +18,7 @@ _OTHER_NAMES = {"job_desc": ("name",), "schedule_conf": ("jobCron",)}
 
 
 def _jobs(call: Call) -> XxlJobs:
-    return XxlJobs(call.services.edits, call.services.fires)
+    return XxlJobs(call.services.edits, call.services.triggers)
 
 
 def _job(call: Call) -> XxlJob:

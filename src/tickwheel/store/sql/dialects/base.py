@@ -14,6 +14,7 @@ from sqlalchemy import (
     Double,
     NullPool,
     Select,
+    String,
     Table,
     TextClause,
     case,
@@ -21,6 +22,7 @@ from sqlalchemy import (
     select,
     sql,
     text,
+    tuple_,
 )
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
@@ -117,6 +119,10 @@ class Dialect(ABC):
         """IN for thousands of numbers, where a parameter for each would cost more than the query's work."""
         return column.in_(ids)
 
+    def from_on(self, columns: Sequence[ColumnElement[int]], values: tuple[int, int]) -> ColumnElement[bool]:
+        """The rows from these values on, in the order of two columns, written so that an index finds the first."""
+        return tuple_(*columns) >= values
+
     def has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
         """Whether the JSON object in a text column has this key at its top level. The name is a plain ASCII word."""
         # Only a text that has the name somewhere is parsed. Most have not, and looking costs far less than parsing.
@@ -172,22 +178,25 @@ class Dialect(ABC):
         return text(insert + (self._overwrite(table, values, how == "add") if how else ""))
 
     def lookup(
-        self, table: Table, index: str, match: str, keys: Sequence[Sequence[int]]
+        self, table: Table, index: str | None, match: str, keys: Sequence[Sequence[int | str]]
     ) -> tuple[Select[*tuple[Any, ...]], list[dict[str, Any]]]:
-        """One query for the rows that match any of many keys of several numbers each, and its parameters."""
-        return self._lookup_query(table, index, match, len(keys[0])), self._parameters(list(zip(*keys, strict=True)))
+        """One query for the rows that match any of many keys of several parts each, and its parameters."""
+        query = self._lookup_query(table, index, match, tuple(isinstance(part, str) for part in keys[0]))
+        return query, self._parameters(list(zip(*keys, strict=True)))
 
     @lru_cache(maxsize=32)  # noqa: B019
-    def _lookup_query(self, table: Table, index: str, match: str, width: int) -> Select[*tuple[Any, ...]]:
-        source, parts = self._source([Column("part", BigInteger) for _ in range(width)])
+    def _lookup_query(
+        self, table: Table, index: str | None, match: str, is_text: tuple[bool, ...]
+    ) -> Select[*tuple[Any, ...]]:
+        source, parts = self._source([Column("part", String(255) if each else BigInteger()) for each in is_text])
         joined = self._each_through_index(source, table.name, index, match.format(*parts))
         names = table.c.keys()
         found = text(f"SELECT {', '.join(f'{table.name}.{name}' for name in names)} FROM {joined}")
         return select(found.columns(*map(sql.column, names)).subquery())
 
-    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+    def _each_through_index(self, source: str, table: str, index: str | None, match: str) -> str:
         """A join that searches the index once for each row of the source, whatever the statistics say."""
-        return f"{source} CROSS JOIN {table} INDEXED BY {index} ON {match}"
+        return f"{source} CROSS JOIN {table} INDEXED BY {index or f'sqlite_autoindex_{table}_1'} ON {match}"
 
     def _overwrite(self, table: Table, values: dict[str, str], add: bool) -> str:
         keys = [column.name for column in table.primary_key]

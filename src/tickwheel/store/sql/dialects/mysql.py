@@ -1,6 +1,7 @@
 """What MySQL and MariaDB do their own way."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import (
@@ -117,6 +118,9 @@ class Mysql(Dialect):
         # MariaDB turns a list of 1,000 into a join, which can use no further column of the index.
         return or_(*(column.in_(ids[start : start + 900]) for start in range(0, len(ids) or 1, 900)))
 
+    def from_on(self, columns: Sequence[ColumnElement[int]], values: tuple[int, int]) -> ColumnElement[bool]:
+        return (columns[0] > values[0]) | ((columns[0] == values[0]) & (columns[1] >= values[1]))
+
     def _has_key(self, column: ColumnElement[str], name: str) -> ColumnElement[bool]:
         # Half a surrogate pair would make the whole text invalid. Another escape keeps it valid JSON.
         return func.json_contains_path(func.replace(column, "\\u", "\\n"), "one", f"$.{name}") == 1
@@ -131,8 +135,8 @@ class Mysql(Dialect):
         changes = (f"{name} = {f'{name} + ' * add}{values[name]}" for name in others)
         return f" ON DUPLICATE KEY UPDATE {', '.join(changes)}"
 
-    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
-        return f"{source} STRAIGHT_JOIN {table} FORCE INDEX ({index}) ON {match}"
+    def _each_through_index(self, source: str, table: str, index: str | None, match: str) -> str:
+        return f"{source} STRAIGHT_JOIN {table} FORCE INDEX ({index or 'PRIMARY'}) ON {match}"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:
         return f"UPDATE {source} STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON {match} SET {changes}"

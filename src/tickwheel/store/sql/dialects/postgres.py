@@ -122,7 +122,7 @@ class Postgres(Dialect):
     def _constant(self, column: Column[Any]) -> str:
         return f"CAST(:{column.name} AS {_postgres_type(column)})"
 
-    def _each_through_index(self, source: str, table: str, index: str, match: str) -> str:
+    def _each_through_index(self, source: str, table: str, index: str | None, match: str) -> str:
         return f"{source}, LATERAL (SELECT * FROM {table} WHERE {match} OFFSET 0) AS {table}"
 
     def _update(self, table: str, changes: str, source: str, match: str) -> str:

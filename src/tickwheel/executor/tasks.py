@@ -1,0 +1,193 @@
+"""What `@executor.task` and `@executor.job` give back: the function, with ways to have an executor run it."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast
+
+from tickwheel.errors import Invalid, RunFailed
+from tickwheel.executor.handlers import Handler
+from tickwheel.executor.server import Server
+from tickwheel.executor.values import params_text, result_reader, to_json
+from tickwheel.model.values import delay_ms, excerpt
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", covariant=True)
+
+Delay = timedelta | str | float
+
+
+class When(TypedDict, total=False):
+    at: datetime | None
+    after: Delay | None
+    idempotency_key: str | None
+    """Calls with the same key, within a day, make no second run."""
+
+
+class TriggerOptions(When, total=False):
+    timer: str | None
+
+
+class Handle(Generic[R]):
+    """A trigger that is stored."""
+
+    __slots__ = ("_remote", "id")
+
+    def __init__(self, remote: "Remote", run_id: int) -> None:
+        self._remote = remote
+        self.id = run_id
+        """Of its first run."""
+
+    def __repr__(self) -> str:
+        return f"<Handle {self.id} of {self._remote.job_name}>"
+
+    def result(self, timeout: Delay | None = None) -> R:
+        """Wait through its retries, and return what the handler did; for several shards, a list.
+
+        Raises `RunFailed` if it did not succeed, and `TimeoutError` if it has not ended in time. It goes on then.
+        """
+        calls = self._remote.server.calls
+        status = calls.wait(self.id, None if timeout is None else delay_ms(timeout) / 1000)
+        if not status.ended:
+            raise TimeoutError(f"run {self.id} of {self._remote.job_name} has not ended within {timeout}")
+        items, cursor = list(status.items), status.next_cursor
+        while cursor is not None:
+            more, cursor = calls.results(self.id, None, cursor)
+            items += more
+        for item in items:
+            if item.error is not None:
+                raise RunFailed(f"run {item.run_id} of {self._remote.job_name} ended as {item.state}: {item.error}")
+        values = [self._remote.read_result(item.value) for item in items]
+        return cast(R, values[0] if status.total == 1 else values)
+
+    async def aresult(self, timeout: Delay | None = None) -> R:
+        return await _in_a_thread(self.result, timeout)
+
+
+class Task(Protocol[P, R]):
+    """The function, which can still be called. `R` is what its runs return."""
+
+    job_name: str
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    def trigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
+    async def atrigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
+    def trigger_many(self, params: Iterable[object], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
+    async def atrigger_many(self, params: Iterable[object], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
+    def cancel(self, timer: str) -> bool: ...
+    async def acancel(self, timer: str) -> bool: ...
+    def handle(self, run_id: int) -> Handle[R]: ...
+    def read_result(self, value: Any, /) -> R: ...
+
+
+class Remote:
+    """The methods of a `Task`."""
+
+    def __init__(self, server: Server, handler: Handler) -> None:
+        self.server = server
+        self.job_name = handler.name
+        self._handler = handler
+
+    def trigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[Any]:
+        """Returns once it is stored. Without params it has the job's, or those of the timer that it moves."""
+        merger = self.server.calls.merger(self.job_name)
+        stored, must_send = merger.add(self._body(params, _fields(options, TriggerOptions)))
+        if must_send:
+            merger.send_here()
+        return Handle(self, stored.result())
+
+    async def atrigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[Any]:
+        import asyncio
+
+        merger = self.server.calls.merger(self.job_name)
+        stored, must_send = merger.add(self._body(params, _fields(options, TriggerOptions)))
+        if must_send:
+            try:
+                await asyncio.sleep(0)  # others that are ready to run may join in
+            finally:
+                merger.send_in_background()
+        return Handle(self, await asyncio.wrap_future(stored))
+
+    def trigger_many(self, params: Iterable[object], **options: Unpack[When]) -> list[Handle[Any]]:
+        """One trigger for each. All are stored, or none."""
+        if isinstance(params, str | bytes | dict):
+            raise Invalid(f"trigger_many takes a list with the params of each trigger, not {excerpt(params)}")
+        fields = _fields(options, When)
+        key = fields.pop("idempotency_key", None)
+        ids = self.server.calls.trigger(self.job_name, [self._body(each, fields) for each in params], key)
+        return [Handle(self, run_id) for run_id in ids]
+
+    async def atrigger_many(self, params: Iterable[object], **options: Unpack[When]) -> list[Handle[Any]]:
+        return await _in_a_thread(functools.partial(self.trigger_many, **options), params)
+
+    def cancel(self, timer: str) -> bool:
+        """True if the timer had not started, and now never will."""
+        return self.server.calls.cancel(self.job_name, timer)
+
+    async def acancel(self, timer: str) -> bool:
+        return await _in_a_thread(self.cancel, timer)
+
+    def handle(self, run_id: int) -> Handle[Any]:
+        """For a trigger that was made elsewhere, by its `id`."""
+        return Handle(self, run_id)
+
+    def read_result(self, value: Any, /) -> Any:
+        return self._read_result(value)
+
+    @functools.cached_property
+    def _read_result(self) -> Callable[[Any], Any]:
+        return result_reader(self._handler.function)
+
+    def _body(self, params: object, fields: dict[str, Any]) -> bytes:
+        try:
+            text = None if params is None else (to_json if self._handler.reads_json else params_text)(params)
+            return to_json({"params": text, **fields}).encode()
+        except Invalid as error:
+            raise Invalid(f"params: {error}") from None
+
+
+def _fields(options: TriggerOptions | When, kind: type) -> dict[str, Any]:
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(kind.__annotations__)}")
+    fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if "after" in fields:
+        fields["after"] = f"{delay_ms(fields['after'])}ms"
+    return fields
+
+
+async def _in_a_thread(call: Callable[[Any], T], argument: object) -> T:
+    """One of its own, since long waits would use up the loop's few."""
+    import asyncio
+    from concurrent.futures import Future
+
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            done.set_result(call(argument))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=work, name="tickwheel-call", daemon=True).start()
+    return await asyncio.wrap_future(done)
+
+
+_METHODS = ("trigger", "atrigger", "trigger_many", "atrigger_many", "cancel", "acancel", "handle", "read_result")
+
+
+def as_task(server: Server, handler: Handler) -> Task[..., Any]:
+    """A function of its own, since one function may be declared as several jobs."""
+    function, remote = handler.function, Remote(server, handler)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    task = functools.update_wrapper(call_async if handler.is_async else call, function)
+    vars(task).update({name: getattr(remote, name) for name in (*_METHODS, "job_name")}, retry_on=handler.retry_on)
+    return cast(Task[..., Any], task)

@@ -1,0 +1,128 @@
+"""Triggers for later. Only an app's leader writes them.
+
+A timer is *pending* until it is due, and has only the id of its run. Then its run is made. If it has a name, its row
+stays until that run starts, so that it can still be found, moved and cancelled.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, case, delete, false, func, select, true, update
+
+from tickwheel.store import tables
+from tickwheel.store.sql.database import Tx, chunks
+
+FEW_TIMERS = 2000
+
+_timer = tables.timers.c
+_count = tables.timer_counts.c
+_IS_PENDING = _timer.is_pending == true()
+
+
+class TimerRow(NamedTuple):
+    run_id: int
+    app_id: int
+    job_id: int
+    is_pending: bool
+    due_at: int
+    asked_at: int
+    name: str | None = None
+    params: str | None = None
+    executor: str | None = None
+    origin: str = ""
+    is_relative: bool = True
+    """Its time was counted from `asked_at`, so it is wrong if the clock was."""
+    is_retry: bool = False
+    """Nobody set it. It brings back a retry that waits out its delay in the database."""
+
+
+class TimerCount(NamedTuple):
+    job_id: int
+    app_id: int
+    pending: int
+    first_due_at: int | None
+
+
+async def _found(tx: Tx, *conditions: ColumnElement[bool], limit: int | None = None) -> list[TimerRow]:
+    """With a limit, the earliest."""
+    query = select(tables.timers).where(*conditions)
+    query = query if limit is None else query.order_by(_timer.due_at, _timer.run_id).limit(limit)
+    return sorted(map(_row, await tx.many(query)), key=lambda row: (row.due_at, row.run_id))
+
+
+def _row(stored: Iterable[object]) -> TimerRow:
+    row = TimerRow._make(stored)  # SQLite and MySQL give a boolean back as a number
+    return row._replace(is_pending=bool(row.is_pending), is_relative=bool(row.is_relative), is_retry=bool(row.is_retry))
+
+
+async def by_run(tx: Tx, run_ids: Iterable[int]) -> list[TimerRow]:
+    return [row for ids in chunks(run_ids) for row in await _found(tx, _timer.run_id.in_(ids), ~_timer.is_retry)]
+
+
+async def named(tx: Tx, names: Collection[tuple[int, str]]) -> list[TimerRow]:
+    """Each is a job's id and a name."""
+    found = await tx.look_up(tables.timers, "tw_timers_name", "job_id = {} AND name = {}", list(names))
+    return list(map(_row, found))
+
+
+async def pending(tx: Tx, job_id: int, first: int, last: int, limit: int) -> list[TimerRow]:
+    return await _found(tx, _timer.job_id == job_id, _IS_PENDING, _timer.due_at.between(first, last), limit=limit)
+
+
+async def next_due(tx: Tx, job_id: int, after: int) -> int | None:
+    query = select(_timer.due_at).where(_timer.job_id == job_id, _IS_PENDING, _timer.due_at > after)
+    due_at: int | None = await tx.scalar(query.order_by(_timer.due_at).limit(1))
+    return due_at
+
+
+async def asked_before(tx: Tx, app_id: int, instant: int, limit: int) -> list[TimerRow]:
+    query = select(tables.timers).where(_timer.app_id == app_id, _timer.asked_at < instant, _IS_PENDING)
+    return list(map(_row, await tx.many(query.order_by(_timer.asked_at).limit(limit))))
+
+
+async def counts(tx: Tx, app_ids: list[int]) -> list[TimerCount]:
+    first = select(_timer.due_at).where(_timer.job_id == _count.job_id, _IS_PENDING).order_by(_timer.due_at).limit(1)
+    query = select(tables.timer_counts, first.scalar_subquery().label("first")).where(_count.app_id.in_(app_ids))
+    return [TimerCount(*row) for row in await tx.many(query)]
+
+
+async def page(
+    tx: Tx, job_id: int, *, prefix: str | None, after: tuple[int, int, int] | None, limit: int
+) -> list[TimerRow]:
+    """Those that are due already and then the pending ones, each earliest first. `after` is a row's place in that."""
+    wanted = [_timer.job_id == job_id, _timer.is_retry == false()]
+    if prefix:
+        with_prefix = [_timer.job_id == job_id, _timer.name >= prefix, _timer.name < prefix + "\U0010ffff"]
+        # Few are found through their names and sorted. Where there are many, a walk in order meets them soon.
+        few = await tx.many(select(_timer.run_id).where(*with_prefix).order_by(_timer.name).limit(FEW_TIMERS))
+        if len(few) < FEW_TIMERS:
+            found = sorted(await by_run(tx, (row[0] for row in few)), key=place_of)
+            return [row for row in found if after is None or place_of(row) > after][:limit]
+        wanted.append(func.substr(_timer.name, 1, len(prefix)) == prefix)
+    was_pending, due_at, run_id = after or (0, 0, 0)
+    rows: list[TimerRow] = []
+    for is_pending in range(was_pending, 2):
+        is_later = tx.dialect.from_on((_timer.due_at, _timer.run_id), (due_at, run_id + 1))
+        rows += await _found(tx, *wanted, _timer.is_pending == bool(is_pending), is_later, limit=limit)
+        due_at = run_id = 0
+    return rows[:limit]
+
+
+def place_of(row: TimerRow) -> tuple[int, int, int]:
+    return int(row.is_pending), row.due_at, row.run_id
+
+
+async def save(tx: Tx, gone: list[int], rows: list[TimerRow], pending_counts: list[tuple[int, int, int]]) -> None:
+    """Those that are gone go first, since their names may be in use again."""
+    if gone:
+        await tx.execute(delete(tables.timers).where(tx.dialect.among(_timer.run_id, gone)))
+    await tx.insert(tables.timers, TimerRow._fields, rows, overwrite=True)
+    await tx.save_per_job(tables.timer_counts, pending_counts)
+
+
+async def move_back(tx: Tx, app_id: int, now: int, step_ms: int) -> None:
+    """After the clock has been set back: what was set by the wrong time is due as soon as its caller meant."""
+    ahead_ms = case((_timer.asked_at - now > step_ms, _timer.asked_at - now), else_=step_ms)
+    due_at = case((_timer.is_relative, _timer.due_at - ahead_ms), else_=_timer.due_at)
+    wrong = update(tables.timers).where(_timer.app_id == app_id, _timer.asked_at > now, _IS_PENDING)
+    await tx.execute(wrong.ordered_values((_timer.due_at, due_at), (_timer.asked_at, now)))

@@ -1,0 +1,70 @@
+"""Triggers and timers."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+
+from tickwheel.model.documents import Page, Runs
+from tickwheel.model.tasks import RunIds, TimerInfo, Trigger, Triggers
+from tickwheel.service.runs.triggers import no_such_timer
+from tickwheel.web.api.common import JOB, Caller, Limit, Services, body_of, takes
+
+router = APIRouter(tags=["triggers"])
+
+TIMER = JOB + "/timers/{timer:path}"
+Key = Annotated[str | None, Header(max_length=255)]
+
+
+@router.post(JOB + "/trigger", openapi_extra=takes(Trigger, required=False))
+async def trigger_job(
+    services: Services,
+    caller: Caller,
+    request: Request,
+    app: str,
+    job: str,
+    idempotency_key: Key = None,
+    only_move: bool = False,
+) -> Runs:
+    """Fire the job, now or later. The same `Idempotency-Key` within a day gives the same fire.
+
+    With `only_move`, it answers 404 unless `timer` names one that has not started.
+    """
+    asked = await body_of(request, Trigger)
+    return Runs(await services.triggers.trigger(caller, app, job, asked, idempotency_key, only_moves=only_move))
+
+
+@router.post(JOB + "/triggers", openapi_extra=takes(Triggers))
+async def trigger_job_many_times(
+    services: Services, caller: Caller, request: Request, app: str, job: str, idempotency_key: Key = None
+) -> RunIds:
+    """All of them are stored, or none."""
+    asked = await body_of(request, Triggers)
+    return RunIds(await services.triggers.trigger_many(caller, app, job, asked.triggers, idempotency_key))
+
+
+@router.get(JOB + "/timers")
+async def list_timers(
+    services: Services,
+    caller: Caller,
+    app: str,
+    job: str,
+    prefix: str | None = None,
+    limit: Limit = 100,
+    cursor: str | None = None,
+) -> Page[TimerInfo]:
+    """Those that have not started, earliest first. `prefix` is how their names begin."""
+    return await services.triggers.timers(caller, app, job, prefix=prefix, limit=limit, cursor=cursor)
+
+
+@router.get(TIMER)
+async def get_timer(services: Services, caller: Caller, app: str, job: str, timer: str) -> TimerInfo:
+    return await services.triggers.timer(caller, app, job, timer)
+
+
+@router.delete(TIMER, status_code=204, response_class=Response)
+async def cancel_timer(
+    services: Services, caller: Caller, app: str, job: str, timer: str, idempotency_key: Key = None
+) -> None:
+    """After 204 it never starts. 404 if there is none, or it has started."""
+    if not await services.triggers.cancel(caller, app, job, timer, idempotency_key):
+        raise no_such_timer(app, job, timer)
