@@ -51,6 +51,17 @@ def test_the_billing_example(shared_server, launch):
     assert "region cn is done" in app.log(run.id)
 
 
+def test_the_shop_example(shared_server, launch, tmp_path):
+    app = App(shared_server, "shop", launch)
+    place = {"cwd": EXAMPLES, "SHOP_DB": str(tmp_path / "shop.db"), **app.env}
+    launch("-m", "tickwheel", "executor", "shop:executor", **place).says("connected to")
+    shop = launch("shop.py", **place)
+    assert shop.wait() == 0
+    assert shop.output.startswith("order 1 is paid: True\norder 2 is cancelled: True\norder 2 is paid: False\n")
+    (summary,) = wait_for(lambda: list(app.client.runs("shop", "summary", state="succeeded")))
+    assert summary.result == "49 tenants synced, 12620 rows"
+
+
 def test_the_fastapi_example(shared_server, launch):
     app = App(shared_server, "web", launch)
     program = launch("-m", "uvicorn", "fastapi_app:app", "--port", "0", cwd=EXAMPLES, **app.env)

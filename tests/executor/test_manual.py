@@ -47,6 +47,14 @@ def test_the_example_of_a_handlers_test_passes(launch):
     assert program.wait() == 0
 
 
+def test_the_first_task_is_triggered(server, launch, tmp_path):
+    app = App(server, "shop", launch)
+    declared, calls = blocks("docs/tasks.md", "python")
+    (tmp_path / "tasks.py").write_text(declared)
+    launch("-m", "tickwheel", "executor", "tasks:executor", cwd=tmp_path, **app.env).says("connected to")
+    assert launch("-c", f"from tasks import *\n{calls}", cwd=tmp_path, **app.env).wait() == 0
+
+
 def test_the_clients_example_triggers_its_job(server, launch):
     app = App(server, "billing", launch)
     app.define("nightly-invoices")
