@@ -68,7 +68,10 @@ def a_fixed_delay_goes_on(story):
             yield f"{job} did not fire again after {ends[-1] - START}"
         for rows, ended, following in zip(fires, ends, fires[1:], strict=False):
             is_plain = not story.reruns(rows[0]) and not any(row.id in story.lost_at for row in rows)
-            if is_plain and following[0].due_at < ended + spec["fixed_delay"]:
+            due = ended + spec["fixed_delay"]
+            has_finished = story.settled(ended - START) + spec["fixed_delay"] > spec["end_at"]
+            is_resumed = any(each.ended >= ended - START for each in story.requests("pause", job))  # as by an edit
+            if is_plain and following[0].due_at < due and not (has_finished and is_resumed):
                 yield f"{describe(following[0])} follows a fire that ended at {ended - START}"
 
 

@@ -26,10 +26,20 @@ def place(app: AppState, run: Run) -> None:
     elif run.ready <= app.now:
         route(app, run)
     elif fire.is_due_time and run.attempt == 1 and fire.due > app.now and run.ready > app.now + CORRECTION_MS:
-        lifecycle.withdraw(app, run)  # planned by a clock that has been set back since
+        _undo_early_plan(app, run)
     else:
         lifecycle.wait(app, run, Reason.RETRY_DELAY if run.attempt > 1 else None)
         app.wheel.add(run.ready, run)
+
+
+def _undo_early_plan(app: AppState, run: Run) -> None:
+    """The clock has been set back since it was planned. A fire that has begun is not repeated, so it must finish."""
+    if run.fire.begun:
+        run.ready = run.fire.due if run.fire.due <= app.now + CORRECTION_MS else app.now
+        journal.touch(app, run)
+        app.to_place.append(run)
+    else:
+        lifecycle.withdraw(app, run)
 
 
 def route(app: AppState, run: Run) -> None:

@@ -215,7 +215,9 @@ def _is_absent(app: AppState, run: Run) -> None:
 
 
 def check(app: AppState, executor: XxlExecutor) -> None:
-    if executor.registered_until is not None and app.elapsed > executor.registered_until:
+    has_lapsed = executor.registered_until is not None and app.elapsed > executor.registered_until
+    # One that has only fallen silent has not said that it leaves, so its runs get their full time first.
+    if has_lapsed and (executor.profile.online or not executor.sent):
         _deregister(app, executor)
     elif not executor.profile.online and executor.away_ms(app.elapsed) > CALLBACK_RETRY_MS:
         membership.lose(app, executor)
