@@ -9,8 +9,8 @@ import msgspec
 from tickwheel.engine.app.effects import Waiter
 from tickwheel.engine.app.state import AppState, Changes
 from tickwheel.engine.state import DEFERRED, WAITING, WITHDRAWN, Run
-from tickwheel.model.runs import Cause, Origin, State
-from tickwheel.store.runs.ledger import NO_INPUTS, Writes
+from tickwheel.model.runs import Cause, Detail, Origin, State
+from tickwheel.store.runs.ledger import NO_INPUTS, RunRow, Writes
 from tickwheel.store.runs.timers import TimerRow
 from tickwheel.store.runs.troubles import Trouble
 
@@ -159,7 +159,8 @@ def _add_rows_of_requests(app: AppState, taken: Changes, writes: Writes) -> None
     for job_id in taken.timer_counts:
         writes.timer_counts.append((job_id, app.id, app.timers[job_id].count if job_id in app.timers else 0))
     for answer, run in taken.shown:
-        answer.run = _row(app.id, run)
+        row = RunRow(*_row(app.id, run))
+        answer.run = row._replace(state=State.WAITING) if row.state == Detail.DEFERRED else row
     writes.answers = [(request, app.now, _json(answers)) for request, answers in taken.answers.items()]
     writes.receipts, writes.audit = taken.receipts, taken.audit
 
