@@ -78,6 +78,8 @@ async def stock(world):
     await world.go(2)
     running = await world.trigger(params=MARKUP, executor=native.id)
     await native.report(logs=[[running, 0, MARKUP]])
+    for timer in ("ours", MARKUP):
+        await world.call("POST", f"{JOB}/trigger", {"after": "1d", "timer": timer, "params": MARKUP})
     stranger = {"registryGroup": "EXECUTOR", "registryKey": "shop", "registryValue": MARKUP}
     await world.call("POST", "/api/registry", stranger, headers={"XXL-JOB-ACCESS-TOKEN": "xxl-secret"})
 
@@ -86,5 +88,5 @@ async def stock(world):
 
     incident = (await until(incidents))[0]["id"]
     silence = await world.call("POST", "silences", {"app": "shop", "job": "child", "duration": "1h", "comment": MARKUP})
-    named = {"app": "shop", "job": "job", "name": "ours", "executor": native.id}
+    named = {"app": "shop", "job": "job", "name": "ours", "timer": "ours", "executor": native.id}
     return named | {"run_id": running, "failed": failed, "incident_id": incident, "silence_id": silence["id"]}

@@ -48,8 +48,13 @@ API = {
     **each(USERS, "POST /schedules/preview", {"every": "1h"}),
     **each(VIEWERS, f"GET /apps/{{app}}, GET {J}, GET {J}/versions, GET {J}/workflow, GET {J}/why"),
     **each(VIEWERS, f"GET {R}, GET {R}/fire, GET {R}/log, GET {R}/workflow, GET /incidents/{{incident_id}}"),
+    **each(VIEWERS, f"GET {J}/timers, GET {J}/timers/{{timer:path}}, GET {R}/result, GET {R}/results"),
+    **each(VIEWERS, f"GET {R}/root-params", path={"run_id": "{following}"}),
+    **each(HIGHER, f"DELETE {J}/timers/{{timer:path}}"),
+    **each(HIGHER, f"POST {J}/triggers", {"triggers": [{}]}),
+    **each(HIGHER, "POST /jobs/{action}", {"app": "shop", "jobs": ["job"]}, path={"action": "pause"}),
     **each(HIGHER, f"DELETE {J}, POST {J}/pause, POST {J}/resume, POST {J}/trigger, POST {R}/kill"),
-    **each(HIGHER, f"POST {R}/rerun, POST {R}/resume", path=FAILED),
+    **each(HIGHER, f"POST {R}/rerun, POST {R}/rerun-failed, POST {R}/resume", path=FAILED),
     **each(HIGHER, f"POST {R}/backfill", path={"run_id": "{missed}"}),
     **each(HIGHER, f"PUT {J}", {"handler": "work"}),
     **each(HIGHER, f"POST {J}/backfill", STRETCH),
@@ -156,6 +161,7 @@ async def served(tmp_path, monkeypatch):
 async def ask(world, visitor, token, route, facts):
     """What came of it, and the answer's text."""
     (method, path), (face, rule) = route.split(), RULES[route]
+    path = path.replace(":path}", "}")
     path = path.format_map(facts | {name: value.format_map(facts) for name, value in rule.path.items()})
     body = {name: value.format_map(facts) if isinstance(value, str) else value for name, value in rule.body.items()}
     bearer = {"Authorization": f"Bearer {token}"} if token else {}
@@ -190,6 +196,7 @@ async def test_every_route_is_classified_and_lets_in_only_those_it_should(served
     await Visitor(world).log_in()
     facts |= {
         "missed": next(run["id"] for run in await world.runs("late") if run["state"] == "missed"),
+        "following": (await world.runs("child"))[0]["id"],
         "group": (await world.call("GET", "apps/shop"))["id"],
         "job_id": (await world.call("GET", "apps/shop/jobs/job"))["id"],
         "script_id": (await world.call("GET", "apps/shop/jobs/script"))["id"],

@@ -89,6 +89,7 @@ PARENTS = [
         kind="choice",
         choices={"succeeded": N_("Succeeded"), "failed": N_("Failed"), "ended": N_("Ended in any way")},
     ),
+    Field("for_each", N_("For each item of"), N_("A parent that returns a list. Each item gets a run of its own.")),
     Field("depends_while_paused", N_("Follow parents even while paused"), kind="flag"),
 ]
 WHERE = [
@@ -108,11 +109,18 @@ WHERE = [
     ),
     Field("queue_limit", N_("Queue limit"), N_("Fires beyond it are skipped.")),
 ]
+LIMITS = [
+    Field("max_concurrent", N_("Most runs at once"), N_("Across all executors. Empty means no limit.")),
+    Field("rate", N_("Rate"), N_("The most starts in any second, minute or hour: 10/s, 100/m or 500/h.")),
+    Field("lock", N_("Lock"), N_("Of the app's jobs that name this lock, one fire goes at a time.")),
+]
 FAILING = [
     Field("timeout", N_("Timeout"), N_("Empty means none.")),
     Field("retries", N_("Retries"), N_("A job with retries must be safe to repeat.")),
     Field("retry_delay", N_("Retry delay")),
     Field("retry_backoff", N_("Retry backoff"), N_("Multiplies the delay after each attempt.")),
+    Field("retry_max_delay", N_("Longest retry delay"), N_("The backoff stops growing here.")),
+    Field("retry_jitter", N_("Retry jitter"), N_("From 0 to 1. With 0.5, each delay is up to half as long again.")),
 ]
 AUDIENCE = [
     Field("alerts.channels", N_("Channels"), N_("Empty means the usual ones, and none means nobody."), "list_or_none"),
@@ -139,6 +147,7 @@ FOLDED = {
     N_("Calendar, limits and lateness"): WINDOW,
     N_("After other jobs"): PARENTS,
     N_("Routing and overlap"): WHERE,
+    N_("Concurrency, rate and lock"): LIMITS,
     N_("Timeout and retries"): FAILING,
     N_("Alerts"): ALERTS,
     N_("History"): KEEP,

@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from tickwheel.model.jobs import parent_of
 from tickwheel.model.runs import OPEN
 from tickwheel.model.values import format_duration
 from tickwheel.service.callers import Right
@@ -47,6 +48,7 @@ def _environment(language: str, assets_version: str) -> Environment:
         OPEN=OPEN,
         app_url=display.app_url,
         job_url=display.job_url,
+        parent_of=parent_of,
         diff=diffs.between,
     )
     environment.filters.update(
