@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 5
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/.ready
 

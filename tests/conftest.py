@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from tests.support.databases import SERVERS
+from tests.support.order import long_ones_first
 from tests.support.server import ServerProcess
 from tests.support.templates import migrated_database, migrated_sqlite
 from tests.support.world import ADMIN_PASSWORD, World
@@ -13,6 +14,12 @@ from tickwheel.service.people import users
 
 # A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if worker := getattr(config, "workerinput", None):
+        items[:] = long_ones_first(items, worker["workercount"])
 
 
 def pytest_collection_finish():
