@@ -58,6 +58,7 @@ async def test_an_apps_token_declares_triggers_and_reads_its_own_jobs_only(world
     ] * 2
     for path in (f"runs/{theirs}", f"runs/{theirs}/log", f"runs/{theirs}/fire"):
         await world.call("GET", path, expect=404, **mine)
+    await world.job("filed")
     for method, path, body in (
         ("GET", "apps/other/jobs/theirs", None),
         ("GET", "apps/nowhere/jobs/theirs", None),
@@ -65,10 +66,10 @@ async def test_an_apps_token_declares_triggers_and_reads_its_own_jobs_only(world
         ("POST", "apply", {"jobs": [{"app": "other", "name": "x", "handler": "work"}]}),
         ("POST", "apply", {"apps": [{"name": "shop", "xxl_scripts": True}]}),
         ("POST", "apps/shop/token", None),
-        ("POST", "apps/shop/jobs/job/pause", None),
-        ("PUT", "apps/shop/jobs/job", {"handler": "work", "paused": True}),
-        ("DELETE", "apps/shop/jobs/job", None),
-        ("POST", f"runs/{run['id']}/kill", None),
+        ("POST", "apps/shop/jobs/filed/pause", None),
+        ("PUT", "apps/shop/jobs/filed", {"handler": "work", "paused": True}),
+        ("DELETE", "apps/shop/jobs/filed", None),
+        ("POST", f"runs/{await world.trigger('filed')}/kill", None),
         ("GET", "export", None),
         ("GET", "nodes", None),
         ("GET", "/metrics", None),

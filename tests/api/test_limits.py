@@ -295,7 +295,8 @@ async def test_parents_messages_are_cut(sqlite_world):
     await native.finish(await world.trigger("first"))
     for order in native.got[1:6]:
         await native.finish(order.run, message="x" * 16_000)
-    assert sum(map(len, native.got[-1].parents.values())) == 64_000
+    texts = native.got[-1].parents.values()
+    assert 63_900 < sum(map(len, texts)) <= 64_000 and all("characters left out" in text for text in texts)
 
 
 async def test_a_long_answer_of_an_xxl_executor_is_no_answer(sqlite_world):

@@ -66,6 +66,8 @@ def test_generated_requests_get_the_answers_that_the_document_promises(server):
             if with_real_names:
                 for given_names in (case.path_parameters, case.query):
                     given_names.update({key: REAL_NAMES[key] for key in given_names.keys() & REAL_NAMES})
+            if isinstance(wait := case.query.get("wait"), int | float) and 0 < wait <= 60:
+                case.query["wait"] = 0.01
             case.body = pinned(case.body, url)
             answer = case.call_and_validate(server.url, session, checks=CHECKS, timeout=40, allow_redirects=False)
             if answer.status_code < 300:

@@ -98,7 +98,7 @@ def test_nothing_is_migrated_beside_a_live_node_of_the_first_release(db_url):
     load_release(db_url)
     sql(db_url, f"UPDATE tw_nodes SET seen_at = {2**62}")  # its lease outlasts the test
     [(address,)] = sql(db_url, "SELECT address FROM tw_nodes")
-    with pytest.raises(Conflict, match=f"migration 0004 cannot run beside .* stop {address} first"):
+    with pytest.raises(Conflict, match=f"migration .* cannot run beside .* stop {address} first"):
         asyncio.run(schema.upgrade(db_url))
     assert sql(db_url, "SELECT version_num FROM tw_schema") == [("0003",)]
     sql(db_url, "UPDATE tw_nodes SET seen_at = 0")

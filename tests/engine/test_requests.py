@@ -67,7 +67,7 @@ async def test_past_its_limit_a_trigger_is_refused_and_deleting_the_job_skips_th
     sqlite_world, few_in_memory, monkeypatch
 ):
     world = sqlite_world
-    monkeypatch.setattr("tickwheel.service.runs.fires.MAX_WAITING_RUNS", 3)
+    monkeypatch.setattr("tickwheel.engine.app.calls.MAX_WAITING_RUNS", 3)
     await world.job()
     for _ in range(7):
         await world.trigger()
