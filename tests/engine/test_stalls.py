@@ -1,6 +1,7 @@
 """No workflow, note, row or error stops another app, and a node that cannot fire an app says so."""
 
 import asyncio
+from types import SimpleNamespace
 
 import asyncpg
 import pytest
@@ -12,6 +13,7 @@ from tests.support.waiting import until
 from tests.support.world import World
 from tickwheel.engine.app import admission, requests
 from tickwheel.errors import Unavailable
+from tickwheel.service.runs.leader_calls import LeaderCalls
 from tickwheel.store.runs import ledger
 
 
@@ -21,6 +23,20 @@ async def with_a_neighbour(world):
     neighbour = await world.native(app="other")
     await world.job(app="other", every="1s")
     return neighbour
+
+
+@pytest.fixture
+def requests_go_by_note():
+    """As those do that come to a node other than the leader."""
+    ask = LeaderCalls.ask
+
+    def ask_as_another_node(calls, *arguments):
+        calls.host = SimpleNamespace(serving=lambda app_id: None, tasks=calls.host.tasks, wake=calls.host.wake)
+        return ask(calls, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LeaderCalls, "ask", ask_as_another_node)
+        yield
 
 
 async def is_ready(world):
@@ -62,17 +78,18 @@ async def test_a_note_that_cannot_be_read_is_set_aside_and_kept(world, expected_
     assert (await world.incidents(), sql(world.settings.db, "SELECT * FROM tw_notes")) == ([], [])
 
 
+@pytest.mark.usefixtures("requests_go_by_note")
 @pytest.mark.parametrize("fails_in", ["the engine", "the commit", "the database"])
 async def test_a_request_that_cannot_be_applied_fails_alone_and_can_be_tried_again(
     sqlite_world, monkeypatch, expected_errors, fails_in
 ):
-    world, trigger, save = sqlite_world, requests.trigger, ledger.save
+    world, trigger, save = sqlite_world, requests.triggered_fire, ledger.save
     expected_errors |= {"note_set_aside", "app_failed", "commit_failed"}
     neighbour = await with_a_neighbour(world)
     await world.job(overlap="allow")
 
-    def broken_trigger(app, job, note):
-        return 1 / 0 if note.params == "poison" else trigger(app, job, note)
+    def broken_trigger(app, job, note, asked_at):
+        return 1 / 0 if note.params == "poison" else trigger(app, job, note, asked_at)
 
     async def broken_save(tx, writes, **how):
         if any("poison" in row for row in writes.new_runs):
@@ -81,7 +98,11 @@ async def test_a_request_that_cannot_be_applied_fails_alone_and_can_be_tried_aga
 
     with monkeypatch.context() as patch:
         patch.setattr(
-            *((requests, "trigger", broken_trigger) if fails_in == "the engine" else (ledger, "save", broken_save))
+            *(
+                (requests, "triggered_fire", broken_trigger)
+                if fails_in == "the engine"
+                else (ledger, "save", broken_save)
+            )
         )
         refusal = await world.call("POST", "apps/shop/jobs/job/trigger", {"params": "poison"}, expect=409)
         assert "set aside" in refusal["detail"]
@@ -134,6 +155,7 @@ async def test_a_row_that_cannot_be_read_is_left_as_it_is_and_holds_up_nothing(s
     assert any(f"run {broken}" in text for text in await world.problems())
 
 
+@pytest.mark.usefixtures("requests_go_by_note")
 async def test_a_table_that_is_locked_for_a_while_gets_no_request_set_aside(postgresql, monkeypatch, expected_errors):
     monkeypatch.setattr("tickwheel.engine.commit.inbox.STRIKES_TO_SET_ASIDE", 1)
     async with World(url := postgresql.new_database()) as world:
