@@ -1,7 +1,7 @@
 """Measures schedulers where their runs arrive. bench/accounting.py gives the method.
 
 With no scenario: 100 a second to each kind of executor, 4,000 to an XXL one, 10,000 to a native one, then
-`workflows` on PostgreSQL and MariaDB, then `executor`.
+`workflows` on PostgreSQL and MariaDB, then a short form of `tasks`, then `executor`.
 Databases are made under TMPDIR, which must be on a real disk for a commit to cost what it should.
 """
 
@@ -15,22 +15,15 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-import aiohttp
-import urllib3
-
 from bench import executor, peers, report
-from bench.contenders import DATABASE_SERVERS, BareLoop, BenchError, Contender, Tickwheel
+from bench.contenders import DATABASE_SERVERS, TROUBLE, BareLoop, Contender, Tickwheel
+from bench.options import positive
 from bench.scenarios import MAX_JOBS, SCENARIOS, Row, Settings
+from bench.tasks import command as tasks
 
 DEFAULT_CASES = (("native", 100), ("xxl", 100), ("xxl", 4000), ("native", 10_000))
+SHORT_TASKS = ["--seconds=5", "--timers=100000"]
 PERIODS = [period for period in range(1, 61) if 60 % period == 0]
-TROUBLE = (BenchError, AssertionError, OSError, aiohttp.ClientError, urllib3.exceptions.HTTPError)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,6 +31,9 @@ def _parser() -> argparse.ArgumentParser:
         f"  {name} (--rate {each.rate}, --seconds {each.seconds})\n      {each.run.__doc__}"
         for name, each in SCENARIOS.items()
     ]
+    about.append(
+        "  tasks\n      Tasks, timers and fan-out. It comes first, and has its own options: see `tasks --help`."
+    )
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
@@ -46,10 +42,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("scenarios", nargs="*", metavar="SCENARIO")
-    add("--rate", type=_positive, nargs="+", help="runs due each second; several are tried in turn")
-    add("--seconds", type=_positive, help="how long each trial is measured")
-    add("--warm", type=_positive, help="seconds of load before that; default: 4, and 30 for everyone beside a peer")
-    add("--ramp", type=_positive, default=0, help="seconds over which the jobs are added first; default: all at once")
+    add("--rate", type=positive, nargs="+", help="runs due each second; several are tried in turn")
+    add("--seconds", type=positive, help="how long each trial is measured")
+    add("--warm", type=positive, help="seconds of load before that; default: 4, and 30 for everyone beside a peer")
+    add("--ramp", type=positive, default=0, help="seconds over which the jobs are added first; default: all at once")
     add("--period", type=int, choices=PERIODS, help="seconds between a job's fires; default: 1, and 5 beside XXL-JOB")
     add("--db", choices=["sqlite", "postgresql", "mysql"], help="ours; default: sqlite, and mysql beside XXL-JOB")
     add(
@@ -61,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
         " default: 5 in `workflows`, else 0",
     )
     add("--link", choices=["native", "xxl", "both", "none"], default="both", help="our executors; none: peers only")
-    add("--repeat", type=_positive, default=1, help="rounds, in each of which the contenders take turns")
+    add("--repeat", type=positive, default=1, help="rounds, in each of which the contenders take turns")
     add("--json", type=Path, metavar="FILE", help="save the results, after every trial")
     add("--plot", type=Path, nargs="+", metavar="FILE", help="measure nothing; print an SVG of these saved results")
     add(
@@ -133,6 +129,8 @@ def _measure(trials: list[tuple[str, Contender, Settings]], saved: Path | None) 
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["tasks"]:
+        sys.exit(0 if tasks.main(sys.argv[2:]) else 1)
     parser = _parser()
     options = parser.parse_args()
     if options.plot:
@@ -155,6 +153,8 @@ def main() -> None:
             parser.error(f"--rate times --period is the number of jobs, and at most {MAX_JOBS:,}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are ended too
     complete = _measure(trials, options.json)
+    if not options.scenarios:
+        complete &= tasks.main(SHORT_TASKS)
     if not options.scenarios or "executor" in options.scenarios:
         executor.main()
     sys.exit(0 if complete else 1)

@@ -13,6 +13,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Self
 
+import aiohttp
 import psutil
 import urllib3
 from sqlalchemy import make_url
@@ -32,6 +33,9 @@ PASSWORD = "the benchmark's password"
 
 class BenchError(Exception):
     """A trial could not be carried out."""
+
+
+TROUBLE = (BenchError, AssertionError, OSError, aiohttp.ClientError, urllib3.exceptions.HTTPError)
 
 
 class Postgres(databases.Postgres):
@@ -125,20 +129,31 @@ class Contender:
         flags = ["--app", app, "--admin", self.admin, f"--token={self.token}", *["--silent"] * jobs.silent]
         self.spawn("receiver", [sys.executable, "-m", "bench.xxl_receiver", str(path), str(port), *flags], path.exists)
 
-    def spawn(self, role: str, command: list[str], ready: Callable[[], object], **env: str) -> None:
-        log = self.folder / f"{role}-{len(self._logs)}.log"
+    def environment(self, **env: str) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TICKWHEEL_")}
+        return {**inherited, "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]), "TZ": "UTC", **env}
+
+    def launch_process(
+        self, role: str, command: list[str], env: dict[str, str], *, piped: bool = False
+    ) -> subprocess.Popen[bytes]:
+        log = self.folder / f"{role}-{len(self._logs)}.log"
         with log.open("wb") as output:
             process = subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env={**inherited, "PYTHONPATH": os.pathsep.join([str(ROOT / "src"), str(ROOT)]), "TZ": "UTC", **env},
-                stdout=output,
+                env=self.environment(**env),
+                stdin=subprocess.PIPE if piped else None,
+                stdout=subprocess.PIPE if piped else output,
                 stderr=output,
                 process_group=0,
             )
+        self.stack.enter_context(process)  # closes its pipes
         self.stack.callback(_end, process)
         self.watch(role, process, log)
+        return process
+
+    def spawn(self, role: str, command: list[str], ready: Callable[[], object], **env: str) -> None:
+        log = self._logs[self.launch_process(role, command, env)]
         try:
             wait_for(lambda: self.check() or ready(), f"the {role} to start", START_SECONDS)
         except AssertionError as error:

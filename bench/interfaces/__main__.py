@@ -8,10 +8,10 @@ import signal
 import sys
 import time
 
-from bench.__main__ import TROUBLE
-from bench.__main__ import _positive as positive
+from bench.contenders import TROUBLE
 from bench.interfaces import crowds, files, firing, history, upkeep
 from bench.interfaces.rig import Rig
+from bench.options import positive
 from tickwheel.errors import TickwheelError
 
 CASES = {

@@ -1,0 +1,1 @@
+"""Benchmarks of work on request: tasks, timers and fan-out."""
