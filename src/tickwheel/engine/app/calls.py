@@ -7,6 +7,7 @@ from tickwheel.engine.app.reads import Mail
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import Job
 from tickwheel.errors import Conflict, Forbidden, NotFound, Throttled, TickwheelError
+from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.runs import Origin, State
 from tickwheel.model.tasks import MAX_WAITING_RUNS
 from tickwheel.model.values import excerpt
@@ -21,6 +22,8 @@ _KEY_REUSED = "this Idempotency-Key was used with other params; use a new key fo
 def answer(app: AppState, call: Call, mail: Mail) -> Answer:
     """The caller may have it once the app's changes so far are committed."""
     changes = journal.changes(app, urgent=True)
+    if call.asked_at > app.now + CORRECTION_MS:  # the clock has been set back while it was on its way
+        call.asked_at = app.now
     try:
         if (job := rows.job(app, call.job_id, mail.jobs)) is None:
             raise NotFound("the job has been deleted")

@@ -161,10 +161,6 @@ class Leadership:
                 if (row.node_id, row.epoch) == seen[row.app_id]
             ]
             await cluster.save_leaders(tx, rows)
-            if corrected := [row for row in rows if now < (row.clock_at or 0) - CORRECTION_MS]:
-                await move_restores_back(tx, [row.app_id for row in corrected], now)
-            for row in corrected:
-                await timers.move_back(tx, row.app_id, now, (row.clock_at or 0) - now)
         for row in rows:
             if heir := heirs.get(row.app_id):
                 host.addresses[row.app_id] = heir.address
@@ -181,10 +177,11 @@ class Leadership:
             await self._recover(group, zone)
 
     async def _recover(self, claims: list[Leader], zone: str) -> None:
-        me = self.lease.node_id
+        me, now = self.lease.node_id, self.clock.now()  # one reading, so that both steps see a correction or neither
         try:
+            await self._undo_wrong_times(claims, now)
             async with self.db.engine_read(seconds=30) as tx:
-                apps = await read_for_recovery(tx, claims, self.clock.now())
+                apps = await read_for_recovery(tx, claims, now)
         except Unavailable as error:
             log.warning("recovery_pass_failed: %s", error)
             for claim in claims:
@@ -193,6 +190,15 @@ class Leadership:
         if self.lease.node_id == me == claims[0].node_id:
             for stored in apps:
                 self.host.adopt(stored, zone)
+
+    async def _undo_wrong_times(self, claims: list[Leader], now: int) -> None:
+        """For the apps whose clock has been set back: put right what was stored by it, and is not read into memory."""
+        if epochs := {row.app_id: row.epoch for row in claims if now < (row.clock_at or 0) - CORRECTION_MS}:
+            async with self.db.engine_write() as tx:
+                ours = [row for row in await cluster.lock_apps(tx, epochs) if row.epoch == epochs[row.app_id]]
+                await move_restores_back(tx, [row.app_id for row in ours], now)
+                for row in ours:
+                    await timers.move_back(tx, row.app_id, now, (row.clock_at or 0) - now)
 
     async def _decline(self, gifts: list[Leader]) -> None:
         """Free the apps that were handed to this node as it began to leave, or they would wait until it has gone."""
