@@ -4,6 +4,8 @@ Such a fire begins with its last shard alone. That run keeps the fire open, and 
 If it is killed or skipped before, it stands for them too.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
 from tickwheel.engine.app import lifecycle
@@ -53,11 +55,12 @@ def items_of(source: RunRow, mail: Mail) -> list[str]:
 def first_runs(fire: Fire, items: list[str], ready: int, earlier_attempts: int) -> list[Run]:
     if len(items) > PORTION:
         fire.inputs = msgspec.structs.replace(fire.inputs, in_portions=True)
-    first = len(items) - 1 if fire.inputs.in_portions else 0
-    return _runs(fire, items, range(first, len(items)), ready, earlier_attempts)
+        # The record of an earlier verdict has the index 0, and would go on counting if that shard never got a run.
+        return _runs(fire, items, [0] * bool(earlier_attempts) + [len(items) - 1], ready, earlier_attempts)
+    return _runs(fire, items, range(len(items)), ready, earlier_attempts)
 
 
-def _runs(fire: Fire, items: list[str], shards: range, ready: int, earlier_attempts: int) -> list[Run]:
+def _runs(fire: Fire, items: list[str], shards: Iterable[int], ready: int, earlier_attempts: int) -> list[Run]:
     runs = [Run(fire, ready, shard, len(items), earlier_attempts + 1) for shard in shards]
     for run in runs:
         run.params, run.uncounted = items[run.shard], earlier_attempts
