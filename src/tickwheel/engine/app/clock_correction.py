@@ -30,7 +30,7 @@ def begin(app: AppState, job_ids: list[int]) -> None:
 def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) -> None:
     """Withdraw the job's records for times that are still to come, and plan those times anew.
 
-    A fire that was sent stays, and so its due time is not repeated: the database refuses a second row for it.
+    A fire that was sent or run again stays, and so its due time is not repeated: the database refuses a second row for it.
     """
     unplanned = [app.changes.due.get(job.id, next_due)]
     by_fire = defaultdict(list)
@@ -42,10 +42,13 @@ def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) 
             for run in [run for run in fire.runs if run.phase < ENDED]:
                 lifecycle.withdraw(app, run)
             joins.decide_again(app, fire)
-    for of_fire in by_fire.values():
+    run_again = {(fire.due, fire.key) for fire in job.open_fires() if fire.asked_at is not None}
+    for same, of_fire in by_fire.items():
         ended = [row for row in of_fire if row.state not in OPEN]
         is_open = any(app.runs[row.id].phase <= ENDED for row in of_fire if row.id in app.runs)
-        if ended and not is_open and all(row.executor is None and row.state != State.KILLED for row in ended):
+        if same in run_again or any(row.asked_at is not None for row in of_fire):
+            unplanned += [_keep_first_only(app, job, row) for row in ended if row.last_due_at and row.due_count > 1]
+        elif ended and not is_open and all(row.executor is None and row.state != State.KILLED for row in ended):
             fire = rows.fire(job, ended)
             unplanned.append(fire.due if fire.is_due_time else None)
             for row in ended:
@@ -59,6 +62,13 @@ def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) 
         redefinition.replan(app, job, first)
     else:
         _plan_from_the_past(app, job, job.plan.schedule, first)
+
+
+def _keep_first_only(app: AppState, job: Job, missed: RunRow) -> int | None:
+    """A rerun of a record for many due times has run the first of them. Returns the second."""
+    lifecycle.withdraw(app, rows.run(app, rows.fire(job, [missed]), missed, ENDED))
+    due_times.record_missed(app, job, misfire.Stretch(missed.due_at, missed.due_at, 1))
+    return job.plan.following(missed.due_at)
 
 
 def _plan_from_the_past(app: AppState, job: Job, schedule: Schedule, first: int) -> None:

@@ -128,7 +128,9 @@ async def read_mail(tx: Tx, notes: list[Filed], wants: Wants, apps: Mapping[int,
     mail.parents = await parents_of(tx, {note.job_id for _, _, note in wants.followed})
     await _read_fires(tx, wants, mail)
     if corrected := wants.corrected:
-        for row in await fires.reaching_past(tx, corrected, [each for ids in corrected.values() for each in ids], now):
+        ahead = await fires.reaching_past(tx, corrected, [each for ids in corrected.values() for each in ids], now)
+        unsent = {fires.shard_of(row) for row in ahead if row.finished_at is not None and row.executor is None}
+        for row in (*ahead, *(rerun for rerun in await fires.attempts_at(tx, unsent) if rerun.asked_at is not None)):
             mail.future.setdefault(row.job_id, []).append(row)
     return mail
 
