@@ -1,11 +1,16 @@
 """The commands and the client, against a real server and executor."""
 
+import io
+import json
 import re
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.waiting import wait_for
+from tickwheel.cli.batches import read_batch
+from tickwheel.errors import Invalid
 from tickwheel.model.documents import DOCUMENT, MAX_PAGE
 
 JOBS = """\
@@ -142,3 +147,74 @@ def test_db_upgrade_makes_the_tables(tickwheel, tmp_path):
     assert "CREATE TABLE" in tickwheel("db", "upgrade", "--db", url, "--sql").out
     tickwheel("db", "upgrade", "--db", url)
     assert "CREATE TABLE" not in tickwheel("db", "upgrade", "--db", url, "--sql").out
+
+
+def create(tickwheel, name, **fields):
+    tickwheel("jobs", "create", f"demo/{name}", *(f"--set={field}={value}" for field, value in fields.items()))
+    return f"demo/{name}"
+
+
+def test_a_timer_is_moved_and_cancelled_and_being_too_late_has_a_status_of_its_own(tickwheel):
+    job = create(tickwheel, "timed", handler="cancel_order", overlap="allow", zone="Asia/Shanghai")
+    tickwheel("jobs", "trigger", job, "--after", "1h", "--timer", "order/1", "--params", "7")
+    tickwheel("timers", "move", job, "order/1", "--at", "2099-01-01 08:00")
+    (timer,) = tickwheel("timers", "list", job, "--prefix", "order", "--json")
+    assert (timer["due_at"], timer["params"]) == ("2099-01-01T00:00:00Z", "7")
+    assert tickwheel("timers", "cancel", job, "order/1", "--json") == {"cancelled": True}
+
+    waited = tickwheel("jobs", "trigger", job, "--after", "1ms", "--timer", "order/1", "--params", "8", "--wait")
+    assert json.loads(waited.out.splitlines()[-1]) == {"cancelled": 8}
+    for command in (["cancel"], ["show"], ["move", "--after", "1h"]):
+        tickwheel("timers", *command, job, "order/1", status=3)
+        tickwheel("timers", *command, "demo/misspelt", "order/1", status=1)
+
+
+def test_a_batch_is_stored_whole_or_not_at_all(tickwheel, tmp_path):
+    job, file = create(tickwheel, "batched", handler="cancel_order", overlap="allow"), tmp_path / "orders"
+    file.write_bytes("\ufeff1\r\n\r\n not JSON \r\n3".encode())
+    items = tickwheel("jobs", "trigger", job, "--each", file, "--wait", "--json", status=1)
+    assert [(item["params"], item["succeeded"]) for item in items] == [("1", True), ("not JSON", False), ("3", True)]
+
+    lines = '{"params": {"price": 1.10}, "timer": "a"}\n{"params": "b", "at": "2099-01-01T00:00:00Z"}\n'
+    file.write_text(lines + '{"parms": 1}\n')
+    assert "orders:3: parms" in tickwheel("jobs", "trigger", job, "--batch", file, "--after", "1h", status=1).err
+    file.write_text(lines)
+    ids = tickwheel("jobs", "trigger", job, "--batch", file, "--after", "1h", "--json")["ids"]
+    timers = tickwheel("timers", "list", job, "--json")
+    assert [(each["run_id"], each["params"]) for each in timers] == [(ids[0], '{"price": 1.10}'), (ids[1], "b")]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [("1\n".encode("utf-16"), "UTF-8"), ("1\n".encode("utf-16-le"), "UTF-8"), (b"1\n" * 10_001, "limit is 10,000")],
+    ids=["UTF-16", "UTF-16 without a mark", "too many"],
+)
+def test_a_file_that_cannot_be_a_batch_is_refused(data, words):
+    with pytest.raises(Invalid, match=words):
+        read_batch(io.BytesIO(data), {}, only_params=True)
+
+
+def test_the_failed_items_of_a_fan_out_are_listed_and_run_again(tickwheel, node):
+    parent = create(tickwheel, "listing", handler="list_tenants")
+    create(tickwheel, "each", handler="sync", for_each="listing", max_concurrent=2, rate="100/s", lock="tenants")
+    assert tickwheel("jobs", "trigger", parent, "--params", "3", "--wait", "--json")[0]["result"] == [1, 2, 3]
+    run = wait_for(lambda: list(node.client.runs("demo", "each")))[0].id
+    node.client.result(run, wait_seconds=30)
+    assert [item["params"] for item in tickwheel("runs", "results", run, "--failed", "--json")] == ["1", "2", "3"]
+    assert tickwheel("runs", "rerun", run, "--failed", "--json") == {"count": 3}
+    wait_for(lambda: "3 succeeded" in tickwheel("runs", "show", run).out)
+    assert "[1, 2, 3]" in tickwheel("runs", "results", run, "--job", "listing").out
+
+
+def test_an_apps_token_pauses_and_deletes_its_own_jobs_all_or_none(tickwheel, node, monkeypatch):
+    tickwheel("apps", "create", "saas")
+    monkeypatch.setenv("TICKWHEEL_TOKEN", node.client.new_token("saas"))
+    for name in "ab":
+        tickwheel("jobs", "create", "saas", name, "--set", "handler=h", "--set", "every=1d")
+    tickwheel("jobs", "pause", "saas/a", "saas/b", "saas/missing", status=1)
+    assert tickwheel("jobs", "list", "--state", "paused", "--json") == []
+    assert tickwheel("jobs", "pause", "saas/a", "saas/b", "--json") == {"count": 2}
+    assert len(tickwheel("jobs", "list", "--state", "paused", "--json")) == 2
+    tickwheel("jobs", "trigger", "saas/a", "--at", "09:00", "--timer", "t")
+    tickwheel("jobs", "delete", "saas", "a", "b")
+    assert tickwheel("jobs", "list", "--json") == []

@@ -9,7 +9,21 @@ from typing import Annotated
 
 import typer
 
-from tickwheel.cli import alerts, apps, calendars, demo, executor, files, imports, jobs, runs, server, upkeep, users
+from tickwheel.cli import (
+    alerts,
+    apps,
+    calendars,
+    demo,
+    executor,
+    files,
+    imports,
+    jobs,
+    runs,
+    server,
+    triggers,
+    upkeep,
+    users,
+)
 from tickwheel.cli.options import group
 from tickwheel.cli.output import note
 from tickwheel.errors import TickwheelError
@@ -24,6 +38,7 @@ app.command()(users.audit)
 app.command()(upkeep.doctor)
 app.add_typer(jobs.commands, name="jobs")
 app.add_typer(runs.commands, name="runs")
+app.add_typer(triggers.commands, name="timers")
 app.add_typer(apps.commands, name="apps")
 app.add_typer(alerts.commands, name="alerts")
 app.add_typer(calendars.commands, name="calendars")

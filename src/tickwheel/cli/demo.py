@@ -31,6 +31,7 @@ Try these in another terminal:
   export TICKWHEEL_SERVER={url} TICKWHEEL_TOKEN={token}
   {program} jobs list
   {program} jobs trigger demo/hello --params you --wait
+  {program} timers list demo/cancel-order
   {program} jobs pause demo/heartbeat
   {program} runs list --state failed
   {program} export
@@ -93,6 +94,7 @@ def _start(stack: ExitStack, port: int | None) -> tuple["LocalServer", list["Chi
         client.put_user(name, validate(TypeAdapter(UserBody), {"password": secrets.token_hex(16), **user}))
     for name in demo_app.TRIGGERED:
         client.trigger(app, name)
+    client.trigger_many(app, demo_app.TASK, demo_app.TIMERS)
     jobs = len(demo_app.JOBS)
     say(
         _WELCOME.format(

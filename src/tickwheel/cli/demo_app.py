@@ -1,6 +1,7 @@
 """The demo's jobs, and the program that its executors run."""
 
 import asyncio
+import json
 import os
 import random
 import time
@@ -80,11 +81,32 @@ JOBS: list[dict[str, object]] = [
         "tags": ["billing"],
         "description": "Runs on working days only",
     },
+    {
+        "name": "cancel-order",
+        "handler": "cancel_order",
+        "overlap": "allow",
+        "rate": "100/m",
+        "description": "A task: a timer cancels each order that is not paid in time",
+    },
+    {"name": "tenants", "cron": "0 2 * * *", "handler": "list_tenants", "description": "Returns a list to fan out"},
+    {
+        "name": "sync-tenant",
+        "for_each": "tenants",
+        "handler": "sync_tenant",
+        "max_concurrent": 4,
+        "description": "One run for each tenant. A few fail, and succeed when you run them again",
+    },
+    {"name": "sync-summary", "depends_on": ["sync-tenant"], "depends_state": "ended", "handler": "sum_up"},
     {"name": "newsletter", "cron": "0 9 * * MON", "handler": "greet", "paused": True},
     {"app": HELD_APP, "name": "rotate-logs", "cron": "0 0 3 * * ?", "script": {"language": "shell", "source": _SCRIPT}},
 ]
 EDITED = [_ORDERS | {"timeout": "2m", "retries": 3}]
-TRIGGERED = ["partner-feed", "extract", "reindex"]
+TRIGGERED = ["partner-feed", "extract", "reindex", "tenants"]
+TASK = "cancel-order"
+TIMERS = [
+    {"params": json.dumps({"order": 1000 + number}), "after": f"{number * 3 - 2}m", "timer": f"order:{1000 + number}"}
+    for number in range(1, 13)
+]
 
 executor = Executor(APP)
 
@@ -139,3 +161,28 @@ async def reindex(run: Run) -> str:
         run.progress(batch / 600)
         await asyncio.sleep(1)
     return "600 batches"
+
+
+@executor.handler("cancel_order")
+def cancel_order(run: Run) -> dict[str, object]:
+    order = json.loads(run.params or "{}")
+    run.log.info("cancelling %s, which was not paid", order)
+    return {"cancelled": order}
+
+
+@executor.handler("list_tenants")
+def list_tenants(run: Run) -> list[int]:
+    return list(range(1, int(run.params or 60) + 1))
+
+
+@executor.handler("sync_tenant")
+async def sync_tenant(run: Run, tenant: int) -> dict[str, int]:
+    await asyncio.sleep(random.uniform(2, 6))
+    if tenant % 17 == 3 and run.attempt == 1:
+        raise ConnectionError(f"the server of tenant {tenant} did not answer")
+    return {"tenant": tenant, "rows": random.randint(200, 900)}
+
+
+@executor.handler("sum_up")
+def sum_up(run: Run) -> str:
+    return f"{sum(each.succeeded for each in run.results('sync-tenant'))} tenants synced"

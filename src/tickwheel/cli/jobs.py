@@ -1,26 +1,25 @@
 """`tickwheel jobs`."""
 
-import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from tickwheel.cli.options import POLL_SECONDS, AppFilter, JobName, Json, connect, group, parse_time, split_job
+from tickwheel.cli.options import AppFilter, JobName, Json, connect, group, parse_time, split_job, split_jobs, zone_of
 from tickwheel.cli.output import display, instant, note, one_line, plain, print_record, print_table, report
-from tickwheel.cli.runs import print_runs, print_steps
-from tickwheel.errors import Invalid, Unavailable
+from tickwheel.cli.runs import print_steps
+from tickwheel.cli.triggers import trigger
+from tickwheel.errors import Invalid
 
 if TYPE_CHECKING:
-    from tickwheel.client import Client
     from tickwheel.model.jobs import JobInfo
-    from tickwheel.model.runs import RunInfo
 
-WAIT_THROUGH_OUTAGE_SECONDS = 60
 _ONE_OF = ({"cron", "every", "fixed_delay", "at"}, {"handler", "script"})
 _LISTS = ("tags", "depends_on", "alerts.channels")
 _TIMES = "Such as '2030-01-31 02:00' or 02:00, in the job's zone unless it has an offset."
 
-commands = group("Jobs: look, edit, pause and trigger.")
+JobNames = Annotated[list[str], typer.Argument(metavar="APP/JOB...", show_default=False)]
+
+commands = group("Jobs: look, create, edit, pause and trigger.")
 
 
 @commands.command("list")
@@ -74,6 +73,27 @@ def _status(job: "JobInfo") -> str:
 def show(name: JobName, as_json: Json = False) -> None:
     """Show one job."""
     print_record(connect().job(*split_job(name)), as_json, first=("app", "name", "state", "next_due_at"))
+
+
+@commands.command()
+def create(
+    name: JobName,
+    changes: Annotated[list[str], typer.Option("--set", metavar="FIELD=VALUE", help="May repeat.")],
+    as_json: Json = False,
+) -> None:
+    """Make a job. It is refused if the name is taken.
+
+    For example: --set handler=sync --set for_each=tenants --set max_concurrent=20
+    """
+    from pydantic import TypeAdapter
+
+    from tickwheel.model.documents import validate
+    from tickwheel.model.jobs import JobBody
+
+    job = connect().put_job(*split_job(name), validate(TypeAdapter(JobBody), _edited({}, changes)), version=0)
+    report(job, f"Created. {_status(job)}", as_json)
+    for warning in job.warnings:
+        note(f"Warning: {warning}")
 
 
 @commands.command()
@@ -142,64 +162,41 @@ def _job_fields() -> set[str]:
 
 
 @commands.command()
-def pause(name: JobName, as_json: Json = False) -> None:
-    """Stop a job from firing. Running runs finish."""
-    job = connect().pause(*split_job(name))
-    report(job, _status(job), as_json)
+def pause(names: JobNames, as_json: Json = False) -> None:
+    """Stop jobs from firing: all of them, or none. Running runs finish."""
+    app, jobs = split_jobs(names)
+    if len(jobs) > 1:
+        return _change_all(app, "pause", jobs, as_json)
+    job = connect().pause(app, jobs[0])
+    return report(job, _status(job), as_json)
 
 
 @commands.command()
-def resume(name: JobName, as_json: Json = False) -> None:
-    """Let a paused job fire again, from now on."""
-    job = connect().resume(*split_job(name))
-    report(job, _status(job), as_json)
+def resume(names: JobNames, as_json: Json = False) -> None:
+    """Let paused jobs fire again, from now on: all of them, or none."""
+    app, jobs = split_jobs(names)
+    if len(jobs) > 1:
+        return _change_all(app, "resume", jobs, as_json)
+    job = connect().resume(app, jobs[0])
+    return report(job, _status(job), as_json)
 
 
 @commands.command()
-def delete(name: JobName, as_json: Json = False) -> None:
-    """Delete a job. Running runs finish."""
-    app, job = split_job(name)
-    connect().delete_job(app, job)
-    report({"deleted": f"{app}/{job}"}, f"Deleted {app}/{job}.", as_json)
+def delete(names: JobNames, as_json: Json = False) -> None:
+    """Delete jobs: all of them, or none. Running runs finish."""
+    app, jobs = split_jobs(names)
+    if len(jobs) > 1:
+        return _change_all(app, "delete", jobs, as_json)
+    connect().delete_job(app, jobs[0])
+    return report({"deleted": f"{app}/{jobs[0]}"}, f"Deleted {app}/{jobs[0]}.", as_json)
 
 
-@commands.command()
-def trigger(
-    name: JobName,
-    params: Annotated[str | None, typer.Option(help="Use these instead of the job's, for this fire.")] = None,
-    executor: Annotated[str | None, typer.Option(help="Send it to this one, whatever the route.")] = None,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Wait for the fire and its retries; exit with 1 unless it succeeded.")
-    ] = False,
-    key: Annotated[str | None, typer.Option(help="Triggers of a job with the same key make one fire.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Fire a job now."""
-    client = connect()
-    runs = client.trigger(*split_job(name), params, executor=executor, idempotency_key=key)
-    if wait:
-        note(f"Waiting for run {runs[0].id}. Ctrl-C stops the waiting, not the run.")
-        runs = _wait_for_fire(client, runs[0].id)
-    print_runs(runs, as_json)
-    if wait and {run.shard_index for run in runs} != {run.shard_index for run in runs if run.state == "succeeded"}:
-        raise typer.Exit(1)
+def _change_all(app: str, action: Literal["pause", "resume", "delete"], jobs: list[str], as_json: bool) -> None:
+    count = connect().change_jobs(app, action, jobs)
+    report({"count": count}, f"{action.capitalize()}d {count:,} jobs of {app}.", as_json)
 
 
-def _wait_for_fire(client: "Client", run_id: int) -> list["RunInfo"]:
-    from tickwheel.model.runs import OPEN
-
-    answered = time.monotonic()
-    while True:
-        try:
-            runs = client.fire(run_id)
-        except Unavailable:  # a restart of the server is not the fire's outcome
-            if time.monotonic() - answered > WAIT_THROUGH_OUTAGE_SECONDS:
-                raise
-        else:
-            if not any(run.state in OPEN for run in runs):
-                return runs
-            answered = time.monotonic()
-        time.sleep(POLL_SECONDS)
+commands.command()(trigger)
 
 
 @commands.command()
@@ -210,7 +207,7 @@ def why(
 ) -> None:
     """Say why a job did not run."""
     client, (app, job) = connect(), split_job(name)
-    answer = client.why(app, job, parse_time(at, _zone_of(client, app, job)) if at else None)
+    answer = client.why(app, job, parse_time(at, zone_of(client, app, job)) if at else None)
     report(answer, answer.sentence, as_json)
 
 
@@ -225,14 +222,10 @@ def backfill(
 ) -> None:
     """Run a job's past due times, one after another, whether or not they ran then."""
     client, (app, job) = connect(), split_job(name)
-    zone = _zone_of(client, app, job)
+    zone = zone_of(client, app, job)
     first, last = parse_time(start, zone), parse_time(end, zone, end_of_day=True)
     fires = client.backfill(app, job, first, last, pace=pace, params=params)
     report({"fires": fires}, f"Backfilling {fires} due time(s). Pausing {app}/{job} stops it.", as_json)
-
-
-def _zone_of(client: "Client", app: str, job: str) -> str:
-    return client.job(app, job).zone or client.cluster().zone
 
 
 @commands.command()

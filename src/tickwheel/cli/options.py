@@ -43,10 +43,25 @@ def split_job(words: list[str]) -> tuple[str, str]:
     raise Invalid(f"{' '.join(words)!r} does not name one job; write APP/JOB, as `tickwheel jobs list` shows it")
 
 
-def parse_time(text: str, zone: str, *, end_of_day: bool = False) -> datetime:
+def split_jobs(words: list[str]) -> tuple[str, list[str]]:
+    """The app and its jobs, from `APP/JOB APP/JOB` or `APP JOB JOB`."""
+    first, *rest = words
+    jobs = [split_job([first, word]) for word in rest] if rest and "/" not in first else [split_job([w]) for w in words]
+    apps = sorted({app for app, _ in jobs})
+    if len(apps) > 1:
+        raise Invalid(f"these jobs are in the apps {', '.join(apps)}; give those of one app at a time")
+    return apps[0], list(dict.fromkeys(job for _, job in jobs))
+
+
+def zone_of(client: "Client", app: str, job: str) -> str:
+    return client.job(app, job).zone or client.cluster().zone
+
+
+def parse_time(text: str, zone: str, *, end_of_day: bool = False, upcoming: bool = False) -> datetime:
     """A time as people type it. Without an offset it is in `zone`.
 
-    A time of day alone is the last one that has passed, and a day alone is its start or its end.
+    A time of day alone is the last one that has passed, or with `upcoming` the next. A day alone is its start or
+    its end.
     """
     from tickwheel.schedule import load_zone
 
@@ -55,7 +70,7 @@ def parse_time(text: str, zone: str, *, end_of_day: bool = False) -> datetime:
         if re.fullmatch(r"[0-9]{1,2}:[0-9]{2}(:[0-9]{2})?", text):
             now = datetime.now(tz)
             moment = datetime.combine(now, time.fromisoformat(text if text[2] == ":" else f"0{text}"), tz)
-            moment -= timedelta(days=moment > now)
+            moment += timedelta(days=upcoming - (moment > now))
         elif end_of_day and re.fullmatch(r"[0-9]{4}-?[0-9]{2}-?[0-9]{2}", text):
             moment = datetime.combine(date.fromisoformat(text), time(23, 59, 59, 999_000))
         else:

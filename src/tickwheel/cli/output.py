@@ -68,6 +68,11 @@ def display(value: object) -> str:
     return str(value)
 
 
+def as_text(value: object) -> str:
+    """A handler's result: a text as it is, and anything else as JSON."""
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def instant(value: datetime) -> str:
     return value.isoformat(" ", "milliseconds" if value.microsecond else "seconds")
 
@@ -77,14 +82,14 @@ def one_line(text: str | None, width: int = 60) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
-def print_record(record: object, as_json: bool, first: tuple[str, ...] = ()) -> None:
-    """One field a line, leaving out the empty ones."""
+def print_record(record: object, as_json: bool, first: tuple[str, ...] = (), **texts: str) -> None:
+    """One field a line, leaving out the empty ones. `texts` replace fields, or add to them."""
     if as_json:
         return print_json(record)
-    fields = dict.fromkeys(first) | plain(record)
+    fields = dict.fromkeys(first) | plain(record) | texts
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
-        original = getattr(record, name)
+        original = texts.get(name) or getattr(record, name, None)
         if text := display(original if isinstance(original, datetime) else value):
             say(name.ljust(width) + text.rstrip("\n").replace("\n", "\n" + " " * width))
     return None

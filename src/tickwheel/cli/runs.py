@@ -2,17 +2,30 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tickwheel.cli.options import POLL_SECONDS, AppFilter, Json, connect, group, parse_time, split_job
-from tickwheel.cli.output import instant, note, one_line, print_json, print_record, print_table, report, say
+from tickwheel.cli.output import (
+    as_text,
+    instant,
+    note,
+    one_line,
+    plain,
+    print_json,
+    print_record,
+    print_table,
+    report,
+    say,
+)
 
 if TYPE_CHECKING:
     from tickwheel.model.documents import Step
-    from tickwheel.model.runs import RunInfo
+    from tickwheel.model.runs import RunInfo, State
+    from tickwheel.model.tasks import ShardResult
     from tickwheel.model.totals import Total
 
 RunId = Annotated[int, typer.Argument(metavar="ID", min=1, show_default=False)]
@@ -40,8 +53,8 @@ def print_runs(runs: Iterable["RunInfo"], as_json: bool) -> None:
 
 def print_steps(steps: Iterable["Step"], as_json: bool, *, with_runs: bool = False) -> None:
     def states(step: "Step") -> str:
-        counts = Counter(run.state for run in step.deciding_runs())
-        return ", ".join(f"{count} {state}" if counts.total() > 1 else state for state, count in counts.items())
+        counts = Counter(step.counts or (run.state for run in step.deciding_runs()))
+        return next(iter(counts)) if counts.total() == 1 else counted(counts)
 
     of_runs: dict[str, Callable[[Step], object]] = {
         "STATE": states,
@@ -51,9 +64,22 @@ def print_steps(steps: Iterable["Step"], as_json: bool, *, with_runs: bool = Fal
     print_table(steps, {**columns, "AFTER": lambda step: step.parents}, as_json, "No steps.")
 
 
+def counted(counts: Mapping["State", int]) -> str:
+    return ", ".join(f"{count:,} {state}" for state, count in counts.items())
+
+
+def outcome(item: "ShardResult") -> str:
+    """Its value, or the last line of its error, which is the point of a traceback."""
+    from tickwheel.model.runs import OPEN
+
+    error = None if item.state in OPEN else item.error
+    return one_line(error.strip().rpartition("\n")[2] if error else as_text(item.value), 100)
+
+
 def detail(run: "RunInfo") -> str:
     """What sets this run apart from a plain first attempt, and the last line of its message."""
     facts = (
+        run.timer and f"timer {one_line(run.timer)}",
         run.count > 1 and f"{run.count} due times",
         run.shard_total > 1 and f"shard {run.shard_index} of {run.shard_total}",
         run.attempt > 1 and f"attempt {run.attempt}",
@@ -95,8 +121,40 @@ def list_runs(
 
 @commands.command()
 def show(run: RunId, as_json: Json = False) -> None:
-    """Show one run."""
-    print_record(connect().run(run), as_json)
+    """Show one run and its result. For a fan-out or shards, `counts` has the whole fire by state."""
+    client = connect()
+    found = client.run(run)
+    counts = client.result(run).counts if found.shard_total > 1 else {}
+    if as_json:
+        print_json(plain(found) | ({"counts": counts} if counts else {}))
+    else:
+        texts = {"result": as_text(found.result), "counts": counted(counts)}
+        print_record(found, as_json, (), **texts, **({"message": ""} if found.message == texts["result"] else {}))
+
+
+@commands.command()
+def results(
+    run: RunId,
+    job: Annotated[
+        str | None, typer.Option("--job", metavar="JOB", help="Those of this earlier step in the run's workflow.")
+    ] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="Only those that went wrong.")] = False,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=1, max=10**9, help="Default: all.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List what each shard or item of a run's fire came to. --json has the whole values."""
+    print_table(
+        islice(connect().results(run, job, failed=failed), limit),
+        {
+            "INDEX": lambda item: item.index,
+            "RUN": lambda item: item.run_id,
+            "STATE": lambda item: item.state,
+            "PARAMS": lambda item: one_line(item.params, 40),
+            "RESULT": outcome,
+        },
+        as_json,
+        "None went wrong." if failed else "No results.",
+    )
 
 
 @commands.command()
@@ -123,24 +181,42 @@ def log(
 
 
 @commands.command()
-def kill(run: RunId, as_json: Json = False) -> None:
-    """Stop a run. It is not retried."""
-    reached = connect().kill(run)
+def kill(
+    run: RunId,
+    whole_fire: Annotated[bool, typer.Option("--all", help="Every shard or item of its fire.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Stop a run, or cancel it if it has not started. It is not retried."""
+    reached = connect().kill(run, whole_fire=whole_fire)
     print_runs(reached, as_json)
-    if others := [str(other.id) for other in reached if other.id != run]:
+    if whole_fire:
+        note(f"The kill is on its way to every run of the fire. `tickwheel runs show {run}` counts them.")
+    elif others := [str(other.id) for other in reached if other.id != run]:
         note(f"An XXL executor ends all of a job's runs at once, so the kill also reached {', '.join(others)}.")
 
 
 @commands.command()
 def fire(run: RunId, as_json: Json = False) -> None:
     """List every shard and attempt of a run's fire."""
-    print_runs(connect().fire(run), as_json)
+    from tickwheel.model.jobs import MAX_SHARDS
+
+    print_runs(runs := connect().fire(run), as_json)
+    if any(each.shard_total > MAX_SHARDS for each in runs):
+        note(f"This is a part of a long fan-out. `tickwheel runs results {run}` lists every item.")
 
 
 @commands.command()
-def rerun(run: RunId, as_json: Json = False) -> None:
+def rerun(
+    run: RunId,
+    failed: Annotated[bool, typer.Option("--failed", help="Every shard or item of its fire that went wrong.")] = False,
+    as_json: Json = False,
+) -> None:
     """Make one more attempt at this run's shard alone, with the same due time."""
-    print_runs(connect().rerun(run), as_json)
+    if failed:
+        count = connect().rerun_failed(run)
+        report({"count": count}, f"Running {count:,} shard(s) again.", as_json)
+    else:
+        print_runs(connect().rerun(run), as_json)
 
 
 @commands.command()
