@@ -14,7 +14,16 @@ function fill(placeholder, text) {
   for (const snippet of all("[data-fill] pre")) snippet.textContent = snippet.textContent.replace(placeholder, () => text);
 }
 
-on("click", "[data-open]", (button) => document.getElementById(button.dataset.open).showModal());
+on("click", "[data-open]", (button) => {
+  const dialog = document.getElementById(button.dataset.open);
+  if (button.dataset.values) {
+    // One dialog serves every row of a list.
+    const form = dialog.querySelector("form");
+    form.querySelector(".answer").replaceChildren();
+    for (const [name, value] of Object.entries(JSON.parse(button.dataset.values))) form.elements[name].value = value;
+  }
+  dialog.showModal();
+});
 on("click", "[data-close]", (button) => button.closest("dialog").close());
 
 // A token is shown once. It goes into the page's snippets if it has any, and otherwise the page's list is out of date.

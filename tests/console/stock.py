@@ -79,7 +79,11 @@ async def stock(world):
     running = await world.trigger(params=MARKUP, executor=native.id)
     await native.report(logs=[[running, 0, MARKUP]])
     for timer in ("ours", MARKUP):
-        await world.call("POST", f"{JOB}/trigger", {"after": "1d", "timer": timer, "params": MARKUP})
+        pending = await world.trigger(after="1d", timer=timer, params=MARKUP)
+    await world.job("list")
+    await world.job("each", for_each="list")
+    await native.give(listing := await world.trigger("list"), [MARKUP, 2])
+    await native.finish(item := native.got[-2].run, "failed", MARKUP)
     stranger = {"registryGroup": "EXECUTOR", "registryKey": "shop", "registryValue": MARKUP}
     await world.call("POST", "/api/registry", stranger, headers={"XXL-JOB-ACCESS-TOKEN": "xxl-secret"})
 
@@ -89,4 +93,5 @@ async def stock(world):
     incident = (await until(incidents))[0]["id"]
     silence = await world.call("POST", "silences", {"app": "shop", "job": "child", "duration": "1h", "comment": MARKUP})
     named = {"app": "shop", "job": "job", "name": "ours", "timer": "ours", "executor": native.id}
+    named |= {"pending": pending, "listing": listing, "item": item}
     return named | {"run_id": running, "failed": failed, "incident_id": incident, "silence_id": silence["id"]}

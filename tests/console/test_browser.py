@@ -165,9 +165,9 @@ async def test_a_newcomer_makes_a_job_runs_it_kills_it_and_reverts_an_edit(brows
 )
 async def test_every_page_shows_markup_as_text_fits_the_screen_and_satisfies_axe(browser, sqlite_world, options):
     facts = await stock(sqlite_world)
-    routes = [route.removeprefix("GET /") for route in CONSOLE if route.startswith("GET") and "/log" not in route]
+    routes = [route.removeprefix("GET /") for route in CONSOLE if re.match("GET (?!.*/(log|result))", route)]
     running, failed, script = f"runs/{facts['run_id']}", f"runs/{facts['failed']}", "apps/shop/jobs/script/edit"
-    paths = [route.format_map(facts) for route in routes] + [failed, script]
+    paths = [route.format_map(facts) for route in routes] + [failed, script, f"runs/{facts['item']}"]
     awaited = {"": "canvas", running: ".log:not(:empty)", failed: ".drawn", script: ".cm-line", "workflows": ".drawn"}
     showing, findings = set(), []
     async with logged_in(browser, sqlite_world.url + "/", **options) as page:
@@ -180,7 +180,7 @@ async def test_every_page_shows_markup_as_text_fits_the_screen_and_satisfies_axe
             findings += await serious_findings(page)
     assert not findings
     assert showing >= {"", "jobs", "runs", "apps", "apps/shop", "incidents", "audit", running, failed, script}
-    assert showing >= {JOB, f"{JOB}/edit", f"{JOB}/versions", f"{JOB}/why"}
+    assert showing >= {JOB, f"{JOB}/edit", f"{JOB}/versions", f"{JOB}/why", f"{JOB}/timers", paths[-1]}
 
 
 async def test_editing_keeps_what_was_not_touched_and_never_overwrites_unawares(browser, sqlite_world):
@@ -205,6 +205,46 @@ async def test_editing_keeps_what_was_not_touched_and_never_overwrites_unawares(
         await submit(page, "Save")
     job = await world.call("GET", JOB)
     assert (job["script"]["source"], job["every"], job["at"]) == ("echo three", None, "2031-02-03T04:05:06Z")
+
+
+async def test_a_timer_is_set_and_moved_and_its_fan_out_is_watched_to_the_end(browser, sqlite_world):
+    world, name = sqlite_world, "order/'42\""
+    await world.job()
+    await world.job("each", for_each="job", max_concurrent=3, rate="9/s", lock="ledger", retry_jitter=0.5)
+    native, before = await world.native(auto=False), await world.call("GET", "apps/shop/jobs/each")
+    async with logged_in(browser, world.url + "/") as page:
+        await page.goto("apps/shop/jobs/each/edit")
+        await page.get_by_label("Longest retry delay").fill("1m")
+        await submit(page, "Save")
+        assert await world.call("GET", "apps/shop/jobs/each") == before | {"retry_max_delay": "1m", "version": 2}
+
+        await page.goto(JOB)
+        await press(page, "Trigger")
+        await page.get_by_label("Params for this run").fill("mine")
+        await page.get_by_label("After a delay").check()
+        await page.get_by_label("Delay", exact=True).fill("30m")
+        await page.get_by_label("Timer name").fill(name)
+        await submit(page, "Set the timer")
+        await expect(page.locator(".lead")).to_contain_text("A pending timer, due in 30 minutes.")
+        await follow(page, "Move")
+        await page.locator("tbody").get_by_role("button", name="Move").click()
+        await page.locator("#move-at").fill("2030-01-01T00:00:02")
+        async with page.expect_navigation():
+            await page.keyboard.press("Enter")
+        await world.go(3)
+        assert [order.params for order in native.got] == ["mine"]
+
+        await native.give(native.got[0].run, ["a", "b", "c"])
+        first, second, third = (order.run for order in native.got[1:])
+        await native.finish(second, "failed", "no luck")
+        await page.goto(f"runs/{first}")
+        await expect(page.locator("#items tbody tr")).to_have_text([re.compile('Failed.*"b".*no luck', re.S)])
+        await submit(page, "Run all the failed again")
+        await world.settle()
+        for run in (first, third, native.got[4].run):
+            await native.give(run, {"done": True})
+        await expect(page.locator(".graph li.succeeded[aria-current]")).to_contain_text("3 of 3 ended")
+        await expect(page.locator("#result pre")).to_have_text('{ "done": true }')
 
 
 async def test_what_was_typed_outlasts_the_session(browser, sqlite_world):

@@ -251,3 +251,51 @@ async def test_a_jobs_runs_are_found_by_time_and_old_ones_deleted(admin):
     await admin.post(f"{JOB}/clear", {"older_than": "150s"})
     assert [due for due, _, _ in await world.record()] == [180, 240, 300]
     assert len(await world.record("spared")) == 5
+
+
+async def test_timers_are_searched_and_a_change_that_comes_too_late_says_so(admin):
+    world = admin.world
+    await world.job(overlap="allow")
+    native = await world.native(auto=False)
+    await world.call("POST", f"{JOB}/triggers", {"triggers": [{"after": "1h", "timer": f"o:{n}"} for n in range(51)]})
+    unnamed, started = await world.trigger(after="1h"), await world.trigger(after="1s")
+    await world.trigger(after="1s", timer="soon")
+    await world.go(2)
+    first = await admin.get(f"{JOB}/timers?q=o:")
+    following = unescape(re.search('rel="next" href="./(.*?)"', first.text)[1])
+    assert re.findall(r"o:\d+", first.words + (await admin.get(following)).words) == [f"o:{n}" for n in range(51)]
+    viewer = await add_user(world, "ann", roles={"shop": "viewer"})
+    assert "/cancel" in first.text and "/cancel" not in (await viewer.get(f"{JOB}/timers")).text
+
+    assert "after: this field is required" in (await admin.post(f"{JOB}/trigger", {"_start": "after"}, 422)).words
+    for path in (f"{JOB}/timers/move", f"{JOB}/timers/cancel", f"runs/{started}/cancel"):
+        assert "has started" in (await admin.post(path, {"timer": "soon", "_start": "after", "after": "1m"}, 409)).words
+    await admin.post(f"{JOB}/timers/cancel", {"timer": "o:7"})
+    assert "will not start" in (await admin.post(f"runs/{unnamed}/cancel")).headers["HX-Trigger"]
+    assert len((await world.call("GET", f"{JOB}/timers"))["items"]) == 50
+    assert len(native.held) == 2
+
+
+async def test_a_fan_out_is_counted_paged_and_killed_and_a_long_result_is_downloaded(admin):
+    world, items = admin.world, [f"item {number} {'x' * 30}" for number in range(130)]
+    await world.job()
+    await world.job("each", for_each="job")
+    native = await world.native(auto=False)
+    await native.give(empty := await world.trigger(), [])
+    assert "Succeeded No items" in (await admin.get(f"runs/{empty}")).words
+    await world.go(1)
+    await native.give(root := await world.trigger(), items)
+    assert "item 129" not in (await admin.get(f"runs/{root}")).words
+    assert json.loads((await admin.get(f"runs/{root}/result.json")).text) == items
+
+    runs = [order.run for order in native.got[2:]]
+    await native.finish(runs[120], "failed", "no luck")
+    await native.finish(runs[-1])
+    page = await admin.get(f"runs/{runs[0]}")
+    assert "2 of 130 ended Succeeded 1 Failed 1 Running 128" in page.words
+    assert re.findall(r"runs/(\d+)/rerun\?stay", page.text) == [str(runs[120])]
+    assert (await admin.get(f"runs/{runs[0]}?items=all")).text.count("<tr") == 51
+    assert "shop/ each Running 2 of 130 ended Failed 1" in (await admin.get("workflows")).words
+    await admin.post(f"runs/{runs[-1]}/kill?whole_fire=true")
+    await world.settle()
+    assert sum(run["reason"] == "kill" for run in await world.runs("each")) == 128

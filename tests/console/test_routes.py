@@ -83,10 +83,15 @@ CONSOLE = {
     **each(USERS, "GET /calendars, GET /calendars/{name}, GET /account, GET /new/job, POST /schedule-preview"),
     **each(USERS, "POST /tokens", {"name": "mine"}),
     **each(VIEWERS, f"GET /apps/{{app}}, GET {J}, GET {J}/edit, GET {J}/versions, GET {J}/workflow, GET {J}/why"),
-    **each(VIEWERS, f"GET {R}, GET {R}/log, GET {R}/log.txt"),
+    **each(VIEWERS, f"GET {R}, GET {R}/log, GET {R}/log.txt, GET {J}/timers"),
+    **each(VIEWERS, f"GET {R}/result.json", path={"run_id": "{listing}"}),
+    **each(
+        HIGHER, f"POST {J}/timers/move, POST {J}/timers/cancel", {"timer": "ours", "_start": "after", "after": "1h"}
+    ),
+    **each(HIGHER, f"POST {R}/cancel", path={"run_id": "{pending}"}),
     **each(HIGHER, "POST /jobs/{action}", {"job": "shop/job"}, path={"action": "pause"}),
     **each(HIGHER, f"POST {J}/trigger, POST {R}/kill"),
-    **each(HIGHER, f"POST {R}/rerun, POST {R}/resume", path=FAILED),
+    **each(HIGHER, f"POST {R}/rerun, POST {R}/rerun-failed, POST {R}/resume", path=FAILED),
     **each(HIGHER, f"POST {R}/backfill", path={"run_id": "{missed}"}),
     **each(HIGHER, f"POST {J}/backfill", STRETCH),
     **each(HIGHER, f"POST {J}/clear", {"older_than": "1d"}),

@@ -112,6 +112,13 @@ class Runs:
         async with self.db.read() as tx:
             return await run_infos(tx, caller, await fire_of(tx, await find_run(tx, caller, run_id), most_shards))
 
+    async def attempts(self, caller: Caller, run_id: int) -> list[RunInfo]:
+        """Every attempt at this run's shard."""
+        async with self.db.read() as tx:
+            named = await find_run(tx, caller, run_id)
+            tried = sorted(await shards.attempts(tx, named.run, [named.run.shard_index]), key=lambda run: run.attempt)
+            return await run_infos(tx, caller, [named._replace(run=run) for run in tried])
+
     async def page(
         self,
         caller: Caller,

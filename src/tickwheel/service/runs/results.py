@@ -51,6 +51,11 @@ class Results:
             last = await shards.last_of(tx, named.run) if job is None else await _ancestor(tx, caller, named, job)
             return await _page(tx, last, min(first, 2**30), limit, failed) if last else Page([])
 
+    async def counts(self, caller: Caller, run_id: int) -> dict[State, int]:
+        """The shards of this run's fire by state, without reading any of their results."""
+        async with self.db.read() as tx:
+            return await shards.counts(tx, await shards.last_of(tx, (await find_run(tx, caller, run_id)).run))
+
     async def root_params(self, caller: Caller, run_id: int) -> str:
         async with self.db.read() as tx:
             run = (await find_run(tx, caller, run_id)).run

@@ -24,13 +24,14 @@ class RecentRun(NamedTuple):
     id: int
     state: str
     due_at: int
+    shard_total: int
 
 
 @cache
 def _recent_query() -> Executable:
     """Built once and always of one size, because building it costs far more than running it."""
     parts = (
-        select(_run.job_id, _run.id, SHOWN_STATE, _run.due_at)
+        select(_run.job_id, _run.id, SHOWN_STATE, _run.due_at, _run.shard_total)
         .where(_run.job_id == bindparam(f"job{n}"), _run.due_at <= bindparam("now"))
         .order_by(_run.due_at.desc(), _run.fire_key.desc(), _run.shard_index.desc(), _run.attempt.desc())
         .limit(literal_column(str(RECENT_RUNS)))

@@ -1,8 +1,11 @@
 """Times, durations and schedules as people read them."""
 
+import json
 import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from functools import lru_cache
+from typing import NamedTuple
 from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
@@ -14,6 +17,10 @@ from tickwheel.model.runs import OPEN, RunInfo, State
 from tickwheel.model.values import MILLISECOND, format_duration, from_ms
 from tickwheel.schedule.syntax import NICKNAMES
 from tickwheel.web.console.languages import translations
+
+GONE_WRONG = (State.FAILED, State.TIMED_OUT, State.LOST, State.MISSED, State.KILLED)
+COUNTED_ORDER = (State.SUCCEEDED, *GONE_WRONG, State.SKIPPED, State.RUNNING, State.WAITING, State.SCHEDULED)
+"""From left to right in a progress bar."""
 
 
 def app_url(app: str) -> str:
@@ -59,6 +66,37 @@ def run_ms(run: RunInfo, now: datetime) -> int | None:
 def telling_run(runs: list[RunInfo]) -> RunInfo | None:
     """Of a step's deciding runs, the one that gives its state: one that is going, or else one that did not succeed."""
     return min(runs, key=lambda run: (run.state not in OPEN, run.state is State.SUCCEEDED), default=None)
+
+
+def overall_state(counts: Mapping[State, int]) -> State:
+    """Of a fire with these shards. It is running from its first item to its last, also while they all wait."""
+    if OPEN & counts.keys():
+        return State.WAITING if counts.keys() <= {State.WAITING, State.SCHEDULED} else State.RUNNING
+    return next((state for state in (*GONE_WRONG, State.SKIPPED) if state in counts), State.SUCCEEDED)
+
+
+def ended(counts: Mapping[State, int]) -> int:
+    return sum(count for state, count in counts.items() if state not in OPEN)
+
+
+class ShownValue(NamedTuple):
+    text: str
+    is_cut: bool
+
+
+def shown_value(value: object, most_chars: int, indent: int | None = 2) -> ShownValue:
+    """A text as it is, and anything else as JSON. Of a long one, only the start is encoded."""
+    text = value if isinstance(value, str) else ""
+    if value is not None and not isinstance(value, str):
+        for part in json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(value):
+            if len(text := text + part) > most_chars:
+                break
+    return ShownValue(text[:most_chars], len(text) > most_chars)
+
+
+def repeats(message: str, result: str) -> bool:
+    """Whether a run's message is only its result again, perhaps cut, or as Python writes it."""
+    return re.findall(r"\w", message.lower())[:60] == re.findall(r"\w", result.lower())[:60]
 
 
 def last_line(message: str | None) -> str:

@@ -33,6 +33,19 @@ BACKFILL = [
     Field("end", N_("To"), kind="instant"),
     Field("pace", N_("Pace"), N_("The least time between two starts."), example="1s"),
 ]
+LATER_SWITCH = {"after": N_("After a delay"), "at": N_("At a time")}
+START_SWITCH = {"now": N_("Now"), **LATER_SWITCH}
+LATER = [
+    Field("after", N_("Delay"), N_("From now, such as 90s, 30m or 2d."), example="30m", shown="_start=after"),
+    Field("at", N_("At"), N_("A time that has passed means now."), "instant", shown="_start=at"),
+]
+TIMER_NAME = Field(
+    "timer",
+    N_("Timer name"),
+    N_("Optional. A pending timer of this name is moved, and keeps its params unless you change them here."),
+    example="order:42",
+    shown="_start=after|at",
+)
 
 router = new_router()
 _CLEARING = TypeAdapter(dict[str, Duration])
@@ -101,7 +114,8 @@ async def job_page(v: Visit, template: str, job: JobInfo, /, **values: Any) -> R
     app_id = (await v.overview.app_ids(v.caller)).get(job.app)
     may = {right.name: v.caller.may(right, app_id) for right in Right}
     executors = await v.services.apps.executors(v.caller, job.app) if may["TRIGGER"] else []
-    return await v.page(template, job=job, may=may, executors=executors, backfill=BACKFILL, **values)
+    values |= {"backfill": BACKFILL, "later": LATER, "start_switch": START_SWITCH, "timer_name": TIMER_NAME}
+    return await v.page(template, job=job, may=may, executors=executors, **values)
 
 
 @router.get(JOB)
@@ -129,11 +143,20 @@ def _fact(v: Visit, name: str, value: object) -> object:
     return v.gettext(words.STATES[str(value)]).lower() if name == "state" else "?" if value is None else value
 
 
+async def read_later(v: Visit, default: str) -> dict[str, Any]:
+    """The `after` or `at` of a dialog. An empty field must not mean now."""
+    later = await v.read(LATER)
+    if (start := (await v.texts()).get("_start", default)) != "now" and not later:
+        raise Invalid(f"{start[:20]}: this field is required")
+    return later
+
+
 @router.post(JOB + "/trigger")
 async def trigger(v: User, app: str, job: str) -> Response:
     texts, own = await v.texts(), (await v.services.jobs.get(v.caller, app, job)).params
     params = forms.read(_PARAMS, texts, v.zone, {"params": own}).get("params", "") if "params" in texts else own
-    asked = validate(_TRIGGER, {"params": None if params == own else params, "executor": texts.get("executor") or None})
+    chosen = {"params": None if params == own else params, "executor": texts.get("executor") or None}
+    asked = validate(_TRIGGER, chosen | await read_later(v, default="now") | await v.read([TIMER_NAME]))
     runs = await v.services.triggers.trigger(v.caller, app, job, asked)
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
 

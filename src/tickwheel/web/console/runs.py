@@ -1,25 +1,33 @@
 """Runs: the list, one run with its log, and what operators do to it."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Query, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import TypeAdapter
+from pydantic_core import to_json
 
+from tickwheel.errors import NotFound
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import validate
 from tickwheel.model.runs import OPEN, State
 from tickwheel.model.values import to_ms
 from tickwheel.service.callers import Right
-from tickwheel.web.console.visits import PAGE_SIZE, User, new_router
+from tickwheel.web.console.display import GONE_WRONG, number, shown_value
+from tickwheel.web.console.languages import N_
+from tickwheel.web.console.visits import PAGE_SIZE, User, Visit, new_router
 
 TROUBLE = frozenset({State.FAILED, State.TIMED_OUT, State.LOST, State.MISSED})
 GROUPS = {None: frozenset(State) - {State.SCHEDULED}, "trouble": TROUBLE, "open": OPEN - {State.SCHEDULED}}
 MAX_SIBLINGS = 100
+MANY_ITEMS = 5000
+"""Counting more takes long enough that the page asks less often."""
+RESULT_CHARS = 4000
 
 router = new_router()
 _FILTER = TypeAdapter(dict[str, State])
+_AGAIN = N_("Running again: %(count)s.")
 
 
 @router.get("/runs")
@@ -37,22 +45,58 @@ async def list_runs(v: User) -> Response:
 
 @router.get("/runs/{run_id}")
 async def show_run(v: User, run_id: int) -> Response:
-    run, fire = await v.services.runs.get(v.caller, run_id), await v.services.runs.fire(v.caller, run_id)
-    routing = await v.overview.routing(v.caller, run_id)
-    steps = await v.services.fires.workflow_of_run(v.caller, run_id) if routing.in_workflow else []
-    runs = [run, *fire, *(each for step in steps for each in step.runs)]
+    run, routing = await v.services.runs.get(v.caller, run_id), await v.overview.routing(v.caller, run_id)
+    is_pending, is_item = not run.key, bool(routing.definition and routing.definition.for_each)
+    # Too many shards to list are counted and paged, as a fan-out's items are.
+    is_counted = not is_pending and (is_item or run.shard_total > MAX_SIBLINGS or not run.shard_total)
+    counts = await v.services.results.counts(v.caller, run_id) if is_counted else {}
+    siblings = await (v.services.runs.attempts if is_counted else v.services.runs.fire)(v.caller, run_id)
+    steps = await v.services.fires.workflow_of_run(v.caller, run_id) if routing.in_workflow and not is_pending else []
+    states = {run.state, *counts, *(each.state for each in siblings)}
+    states |= {each.state for step in steps for each in step.runs}
+    result = shown_value(run.result, RESULT_CHARS)
+    most_shards = max(each.shard_total for each in (run, *(each for step in steps for each in step.runs)))
+    is_costly = result.is_cut or most_shards > MANY_ITEMS
     return await v.page(
         "run.html",
         run=run,
-        fire=fire if len(fire) <= MAX_SIBLINGS else sorted(fire, key=lambda each: each.state is State.SUCCEEDED),
+        result=result,
+        is_pending=is_pending,
+        is_item=is_item,
+        siblings=siblings
+        if len(siblings) <= MAX_SIBLINGS
+        else sorted(siblings, key=lambda each: each.state is State.SUCCEEDED),
         most=MAX_SIBLINGS,
+        counts=counts,
+        **await _items(v, run_id, counts),
         routing=routing,
         steps=steps if len(steps) > 1 else [],
-        going=any(each.state in OPEN for each in runs),
-        resumable=any(each.state in TROUBLE | {State.KILLED} for each in runs),
+        refresh_seconds=0 if not states & OPEN else 3 if is_costly else 1,
+        fire_is_open=bool(OPEN & {*counts, *(each.state for each in siblings)}),
+        resumable=any(each.state in GONE_WRONG for step in steps for each in step.deciding_runs()),
         on_xxl=bool(run.executor) and link_of(run.executor or "") is LinkKind.XXL,
         may_operate=run.app in await v.overview.app_ids(v.caller, Right.OPERATE),
     )
+
+
+async def _items(v: Visit, run_id: int, counts: dict[State, int]) -> dict[str, Any]:
+    """A page of the fire's items: the failed ones, if there are any and the query does not ask for all."""
+    failed = sum(count for state, count in counts.items() if state in GONE_WRONG)
+    only_failed = failed > 0 and v.filter("items") != "all"
+    items = None
+    if counts:
+        cursor = v.filter("cursor")
+        items = await v.services.results.page(v.caller, run_id, failed=only_failed, limit=PAGE_SIZE, cursor=cursor)
+    return {"items": items, "failed": failed, "only_failed": only_failed}
+
+
+@router.get("/runs/{run_id}/result.json")
+async def download_result(v: User, run_id: int) -> Response:
+    run = await v.services.runs.get(v.caller, run_id)
+    if run.result is None:
+        raise NotFound(f"run {run_id} has no result" + (f": {run.result_error}" if run.result_error else ""))
+    headers = {"Content-Disposition": f'attachment; filename="run-{run_id}.json"'}
+    return Response(to_json(run.result), media_type="application/json", headers=headers)
 
 
 @router.get("/runs/{run_id}/log")
@@ -76,18 +120,26 @@ async def download_log(v: User, run_id: int) -> Response:
 
 
 @router.post("/runs/{run_id}/kill")
-async def kill(v: User, run_id: int) -> Response:
-    _, *others = await v.services.runs.kill(v.caller, run_id)
-    if others:
+async def kill(v: User, run_id: int, whole_fire: bool = False) -> Response:
+    _, *others = await v.services.runs.kill(v.caller, run_id, whole_fire=whole_fire)
+    if others and not whole_fire:
         notice = v.gettext("The kill is on its way. Other runs of the job that it also ends: %(count)s.")
         return v.done(notice % {"count": len(others)})
     return v.done(v.gettext("The kill is on its way."))
 
 
 @router.post("/runs/{run_id}/rerun")
-async def rerun(v: User, run_id: int) -> Response:
+async def rerun(v: User, run_id: int, stay: bool = False) -> Response:
     runs = await v.services.fires.rerun(v.caller, run_id)
+    if stay:
+        return v.done(v.gettext(_AGAIN) % {"count": 1})
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
+
+
+@router.post("/runs/{run_id}/rerun-failed")
+async def rerun_failed(v: User, run_id: int) -> Response:
+    count = await v.services.fires.rerun_failed(v.caller, run_id)
+    return v.done(v.gettext(_AGAIN) % {"count": number(count)}, f"runs/{run_id}")
 
 
 @router.post("/runs/{run_id}/resume")

@@ -64,6 +64,11 @@ CAUSES = {
     "parent": N_("A parent"),
     "backfill": N_("A backfill"),
 }
+ORIGINS = {
+    "one_off": N_("A one-off schedule"),
+    "person": N_("A person"),
+    "app": N_("The app's token"),
+}
 ROUTES = {
     "round_robin": N_("Round robin: executors take turns"),
     "first": N_("First: the first executor in the list"),

@@ -26,7 +26,10 @@ async def _latest_fire(v: Visit, steps: list[Step]) -> tuple[int | None, list[St
 async def list_workflows(v: User, cursor: Annotated[int, Query(ge=0)] = 0) -> Response:
     page = await v.overview.workflows(v.caller, offset=cursor, limit=WORKFLOWS_A_PAGE)
     latest = await v.overview.latest(v.caller, [(step.app, step.job) for steps in page.items for step in steps])
-    return await v.page("workflows.html", workflows=page.items, latest=latest, cursor=page.next_cursor)
+    counts = {
+        job: await v.services.results.counts(v.caller, run.id) for job, run in latest.items() if run.shard_total > 1
+    }
+    return await v.page("workflows.html", workflows=page.items, latest=latest, counts=counts, cursor=page.next_cursor)
 
 
 @router.get(JOB + "/workflow")
