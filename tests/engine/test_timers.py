@@ -85,6 +85,15 @@ async def test_a_batch_is_whole_or_nothing_and_a_repeat_makes_no_second_run(worl
     assert (await world.run(executor.got[0].run))["origin"] == "app"
 
 
+async def test_a_wrong_clock_does_not_end_an_idempotency_key(sqlite_world):
+    world, key = sqlite_world, {"Idempotency-Key": "k"}
+    await world.job(overlap="allow")
+    first = await world.act("trigger", headers=key)
+    await world.set_wall_clock(30 * 86_400)
+    again = await world.act("trigger", headers=key)
+    assert again["runs"][0]["id"] == first["runs"][0]["id"]
+
+
 async def test_a_repeated_cancel_gets_the_first_answer(sqlite_world):
     world = sqlite_world
     await world.job()

@@ -13,7 +13,6 @@ from tickwheel.model.apps import RestoredWork
 from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of
 from tickwheel.model.runs import Detail, State
-from tickwheel.model.tasks import IDEMPOTENCY_MS
 from tickwheel.store.cluster import Leader
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.edges import children_of, parents_of
@@ -116,7 +115,7 @@ async def read_mail(tx: Tx, notes: list[Filed], wants: Wants, apps: Mapping[int,
     mail = Mail()
     for note_id, app_id, note in notes:
         wants.add(note_id, apps[app_id], note, mail)
-    await _read_for_calls(tx, wants, mail, now)
+    await _read_for_calls(tx, wants, mail)
     mail.runs = {
         row.id: row for row in await ledger.runs_by_id(tx, wants.run_ids | wants.killed | wants.rerun | wants.lists)
     }
@@ -135,14 +134,14 @@ async def read_mail(tx: Tx, notes: list[Filed], wants: Wants, apps: Mapping[int,
     return mail
 
 
-async def _read_for_calls(tx: Tx, wants: Wants, mail: Mail, now: int) -> None:
+async def _read_for_calls(tx: Tx, wants: Wants, mail: Mail) -> None:
     keys, names = set[tuple[int, str]](), set[tuple[int, str]]()
     for app, call in wants.calls:
         wants.job_ids.update([] if app.has_job(call.job_id) else [call.job_id])
         keys.update((call.job_id, once.key) for once in (call.once, *(each.once for each in call.triggers)) if once)
         names.update((call.job_id, name) for name in (call.cancel, *(each.timer for each in call.triggers)) if name)
     for receipt in await calls.receipts(tx, keys):
-        if receipt.due_at >= now - IDEMPOTENCY_MS and (ids := await _runs_of(tx, receipt)):
+        if ids := await _runs_of(tx, receipt):  # only retention ends a key, since it waits out a wrong clock
             mail.receipts[receipt.job_id, receipt.idempotency_key] = receipt.params_digest, ids
     for row in (*await timers.named(tx, names), *await timers.by_run(tx, wants.killed)):
         mail.timers[row.run_id] = row

@@ -87,7 +87,7 @@ async def receipts(tx: Tx, keys: Collection[tuple[int, str]]) -> list[Receipt]:
 
 
 async def save(tx: Tx, new_receipts: list[Receipt], answers: list[tuple[int, int, str]]) -> None:
-    await tx.insert(tables.triggers, Receipt._fields, new_receipts, overwrite=True)  # over one that has expired
+    await tx.insert(tables.triggers, Receipt._fields, new_receipts, overwrite=True)  # over one whose runs are gone
     await tx.insert(tables.answers, ("request", "made_at", "body"), answers, overwrite=True)
 
 
