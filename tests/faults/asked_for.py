@@ -1,5 +1,6 @@
 """Promise 9: triggers, one-offs, backfills, retries and the steps of a workflow start, and only when they should."""
 
+from tests.faults import load
 from tests.faults.case import definition, fire_of, period_ms, was_lost
 from tickwheel.model.runs import OPEN
 from tickwheel.model.values import to_ms
@@ -9,15 +10,15 @@ def check_requests(case):
     for write in case.rig.users.writes:
         if write.kind == "one-off" and case.clock.was_wrong(write.asked_at, write.acknowledged_at):
             continue  # by the database's clock it was a month old when it was saved
-        if write.kind in ("trigger", "one-off", "backfill"):
+        if write.kind in ("trigger", "task", "fan-out", "one-off", "backfill"):
             for due in write.dues or [None]:
                 fire = fire_of(write.job, write.params, due)
                 if not (case.starts_of_fire[fire] or case.records[fire]):
                     case.broken["writes_lost"].append(write)
-                _must_start(case, fire, case.records[fire][:1], write)
+                must_start(case, fire, case.records[fire][:1], write)
 
 
-def _must_start(case, fire, records, why):
+def must_start(case, fire, records, why):
     """The first of these records."""
     run = next(iter(records), None)
     if run is None or not (run.id in case.started or case.may_have_gone_astray(run) or _gave_way(case, fire, run)):
@@ -46,7 +47,7 @@ def check_retries(case):
             later = records[index + 1 :]
             is_called_off = later and (later[0].state, later[0].reason) == ("skipped", "late_result")
             if run.attempt <= retries and _has_failed(run) and to_ms(run.due_at) <= case.until and not is_called_off:
-                _must_start(case, fire, later, ("a retry of", run))
+                must_start(case, fire, later, ("a retry of", run))
 
 
 def _has_failed(run):
@@ -60,7 +61,7 @@ def check_workflows(case):
         if records and (job.endswith("/root") or definition(job)["depends_on"]):
             by_due.setdefault(job, {})[to_ms(records[0].due_at)] = records
     for job in case.rig.jobs:
-        if parents := definition(job)["depends_on"]:
+        if job.partition("/")[2] in load.WORKFLOW and (parents := definition(job)["depends_on"]):
             after_failure = definition(job).get("depends_state") == "failed"
             for start in case.starts[job]:
                 for parent in parents if start.due <= case.until else ():
@@ -71,7 +72,7 @@ def check_workflows(case):
                 if due <= case.until and all(_outcome(by_due.get(each, {}).get(due)) in wanted for each in parents):
                     records = case.records[job, due]  # a step that was held back starts as a later attempt
                     taken_up = [run for run in records if not (run.reason or "").startswith("parent_")]
-                    _must_start(case, (job, due), taken_up or records, ("the step", job, due))
+                    must_start(case, (job, due), taken_up or records, ("the step", job, due))
 
 
 def _outcome(records):

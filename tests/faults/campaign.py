@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.faults import faults
 from tests.faults.record import wall_ms
 from tests.faults.rig import Event
+from tests.faults.task_load import LONG_LIST
 
 TIMED = {faults.kill_leader: 8, faults.rolling_restart: 3, faults.connections_frozen_at_commit: 3}
 """With how often a whole campaign makes each."""
@@ -95,6 +96,7 @@ def campaign(rig, count):
             alone(rig, fault, timed=True)
     alone(rig, faults.database_clock_a_month_ahead)
     rig.move_database(5)
+    alone(rig, faults.kill_leader_in_a_long_fan_out)
     for fault in faults.OF_THE_CLUSTER + faults.OF_EXECUTORS:
         if fault not in TIMED:
             alone(rig, fault)
@@ -103,4 +105,5 @@ def campaign(rig, count):
         need_no_database = [fault for fault in faults.OF_EXECUTORS if fault is not faults.callbacks_to_another_node]
         meanwhile = _draw(rig, [faults.link_cut_for_a_minute], 1) + _draw(rig, need_no_database, 3)
         together(rig, _draw(rig, [faults.database_down_for_3_minutes], 1), meanwhile)
+        rig.users.fan_out("native1", LONG_LIST)  # it goes on into the first sequence
     _sequences(rig, count, [faults.link_cut_for_3_minutes] * is_whole + [faults.link_cut_for_a_minute])

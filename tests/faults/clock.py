@@ -1,5 +1,7 @@
 """What the database's clock read at each moment of this machine's."""
 
+import itertools
+import math
 from typing import NamedTuple
 
 from tests.faults.record import wall_ms
@@ -34,6 +36,13 @@ class DatabaseClock:
         return max(
             min(end, wall) + offset for (since, offset), end in zip(self.steps, ends, strict=True) if since <= wall
         )
+
+    def most_elapsed(self, first, last):
+        """The most time that a node may have thought to pass: one learns of a step forward within a lease."""
+        if self.was_wrong(first, last):
+            return math.inf
+        steps = [(since, after - before) for (_, before), (since, after) in itertools.pairwise(self.steps)]
+        return last - first + sum(max(step, 0) for since, step in steps if first - LEASE_MS <= since <= last)
 
     def steady(self, first, last):
         stepped = any(first - 4 * LEASE_MS <= since <= last + LEASE_MS for since, _ in self.steps)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from tests.faults.clock import MONTH_MS, Mistake
 from tests.faults.executors import is_native
 from tests.faults.record import wall_ms
+from tests.faults.task_load import LONG_LIST
 from tests.support.clocks import skewed_clock
 from tests.support.waiting import free_port, wait_for
 
@@ -65,6 +66,17 @@ def kill_leader(rig, dice):
         _linger(dice, 3.5, 4)  # so that the others take over, not its own next life
     rig.start_node(node)
     return {"began": at, "apps": apps}
+
+
+def kill_leader_in_a_long_fan_out(rig, dice):
+    """When the first items have started, and the last have no run yet."""
+    app = dice.choice([app for app in rig.apps if is_native(app)])
+    node, _ = rig.leader(app)
+    seen = len(rig.record.read().starts)
+    rig.users.fan_out(app, LONG_LIST)
+    wait_for(lambda: any(start.total == LONG_LIST for start in rig.record.read().starts[seen:]), "an item", 180)
+    node.kill()
+    rig.start_node(node)
 
 
 def rolling_restart(rig, dice):
@@ -401,4 +413,4 @@ LONG = [
     link_cut_for_3_minutes,
 ]
 """These are not drawn at random: a campaign gives each its place."""
-BY_NAME = {fault.__name__: fault for fault in OF_THE_CLUSTER + OF_EXECUTORS + LONG}
+BY_NAME = {fault.__name__: fault for fault in OF_THE_CLUSTER + OF_EXECUTORS + LONG + [kill_leader_in_a_long_fan_out]}

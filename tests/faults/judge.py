@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.faults import asked_for, load, overlap, work
+from tests.faults import asked_for, limits, load, overlap, tasks, work
 from tests.faults.case import Case, definition, due_times, is_with_xxl, period_ms, was_lost
 from tests.faults.executors import is_native
 from tests.faults.record import wall_ms
@@ -19,11 +19,14 @@ PROMISES = {
     "writes_lost": "acknowledged writes lost",
     "early": "started early",
     "after_stop": "started against a confirmed pause or edit",
+    "after_cancel": "timers started against a confirmed cancel or move",
+    "wrong_item": "items started with another's params or place",
     "misrecorded": "started, but on record as never started",
     "dropped": "not run on a live native executor inside a long grace",
     "not_done": "asked for, and dropped",
     "out_of_turn": "steps started against their parents' outcome",
     "overlapped": "went beside another fire, against the job's overlap",
+    "over_limit": "started beyond max_concurrent, rate or lock",
     "given_up": "given up on a healthy executor",
     "stalled": "stalled in silence",
     "hanging": "still open at the end",
@@ -46,11 +49,13 @@ def judge(rig, *, await_xxl_doubts=True):
     rig.users.stop()
     for app in rig.apps:
         work.let_go(rig.folder, app, for_good=True)
+    rig.users.lift_limits(["rated"] if await_xxl_doubts else load.LIMITED)  # a run in doubt keeps its place
     last_one_off = max((write.dues[0] for write in rig.users.writes if write.kind == "one-off"), default=0)
     time.sleep(max(last_one_off - rig.now(), 0) / 1000)
+    hanging = tasks.await_timers(rig, 60)
     rig.await_firing()
     until = rig.now()
-    hanging = _await_endings(rig, until, await_xxl_doubts)
+    hanging += _await_endings(rig, until, await_xxl_doubts)
     acknowledged = set(rig.record.read().acknowledged_results)
     for app in rig.apps:  # an acknowledged result may lie in the inbox, and an edit is confirmed only after it
         rig.ask(lambda client, app=app: client.put_job(app, "last", JobBody(handler="work", params=str(wall_ms()))))
@@ -66,6 +71,11 @@ def judge(rig, *, await_xxl_doubts=True):
     asked_for.check_requests(case)
     asked_for.check_retries(case)
     asked_for.check_workflows(case)
+    tasks.check_tasks(case)
+    tasks.check_timers(case)
+    tasks.check_fan_outs(case)
+    tasks.check_values(case)
+    limits.check_limits(case)
     overlap.check_overlap(case)
     overlap.check_losses(case)
     case.broken["stalled"] += rig.watch.stalls

@@ -46,7 +46,20 @@ WORKFLOW = {
     "undo": {**_STEP, "depends_on": ["{app}/left"], "depends_state": "failed"},
 }
 """Each workflow has one step in an app with the other kind of executor."""
-JOBS = STEADY | LONG | ON_REQUEST | WORKFLOW | {"paused": {}}
+TASKS = {
+    "task": _STEP,
+    "timer": _STEP,
+    "list": _STEP,
+    "item": {**_STEP, "for_each": "list"},
+    "total": {**_STEP, "depends_on": ["{app}/item"]},
+}
+LIMITED = {
+    "capped": {**_STEP, "max_concurrent": 2},
+    "rated": {**_STEP, "rate": "4/m"},
+    "locked-a": {**_STEP, "lock": "ledger"},
+    "locked-b": {**_STEP, "lock": "ledger"},
+}
+JOBS = STEADY | LONG | ON_REQUEST | WORKFLOW | TASKS | LIMITED | {"paused": {}}
 ONE_OFF = "once-"
 FIRST_PAIR_ONLY = ("patient-overlapping", "slow", "sharded", "broadcast", "failover")
 """The other apps do without these, which keeps the load light."""
@@ -83,10 +96,16 @@ class Write(NamedTuple):
     acknowledged_at: int
     dues: tuple[int, ...] = ()
     """Of a one-off or a backfill."""
+    run_id: int | None = None
+    timer: str | None = None
+    not_before: int | None = None
+    """For a timer, or a task for later. It is on the database's clock."""
+    detail: str = ""
+    """The end of its params."""
 
     @property
     def params(self):
-        return f"{self.job} {self.number}"
+        return f"{self.job} {self.number} {self.detail}".rstrip()
 
 
 class Users:
@@ -96,7 +115,15 @@ class Users:
         self._random = random.Random(seed)
         self._numbers = itertools.count(1)
         self._stopping = threading.Event()
-        habits = [
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(habit, name, seconds), daemon=True)
+            for habit, name, seconds in self._habits()
+            if name in rig.job_names
+        ]
+
+    def _habits(self):
+        """What is done, to which job, and how many seconds apart on average."""
+        return [
             (self._trigger, "triggered", 0.5),
             (self._trigger, "flaky", 2),
             (self._trigger, "root", 1.5),
@@ -105,11 +132,6 @@ class Users:
             (self._one_off, "triggered", 5),
             (self._edit, "edited", 1.5),
             (self._pause, "paused", 1.5),
-        ]
-        self._threads = [
-            threading.Thread(target=self._repeat, args=(habit, name, seconds), daemon=True)
-            for habit, name, seconds in habits
-            if name in rig.job_names
         ]
 
     def start(self):

@@ -23,3 +23,4 @@ async def work(run):
         record.write("end", run.id, outcome)
     if outcome == "failed":
         raise RuntimeError("it fails on purpose")
+    return task.result

@@ -12,14 +12,14 @@ def check_overlap(case):
             continue
         going = []
         for start in starts:
-            going = [earlier for earlier in going if _ended_at(case, earlier) > start.at]
+            going = [earlier for earlier in going if ended_at(case, earlier) > start.at]
             case.broken["overlapped"] += [
-                (earlier, start) for earlier in going if _are_rivals(earlier, start) and not _is_excused(case, earlier)
+                (earlier, start) for earlier in going if _are_rivals(earlier, start) and not is_excused(case, earlier)
             ]
             going.append(start)
 
 
-def _ended_at(case, start):
+def ended_at(case, start):
     if end := case.ends.get(start.run):
         return end.at
     return case.rig.killed_executors.get(start.executor, math.inf)
@@ -31,7 +31,7 @@ def _are_rivals(one, other):
     return not same_fire or one.shard == other.shard
 
 
-def _is_excused(case, start):
+def is_excused(case, start):
     """The promise's exceptions."""
     if is_native(start.job):
         return case.was_cut_off_during(start)

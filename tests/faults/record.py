@@ -22,13 +22,18 @@ class Start(NamedTuple):
     @property
     def job(self):
         """Every job's params begin with its name, which an XXL executor is not told otherwise."""
-        return self.params.split()[0]
+        return words_of(self.params)[0]
 
 
 class End(NamedTuple):
     at: int
     outcome: str
     """The state that the run's record should have: succeeded, failed or killed."""
+
+
+def words_of(params):
+    """An item's params are a JSON string, in quotes."""
+    return params.strip('"').split()
 
 
 def wall_ms():

@@ -3,6 +3,7 @@
 from collections import Counter
 from statistics import median
 
+from tests.faults import load
 from tests.faults.case import definition
 from tests.faults.executors import is_native
 from tests.faults.faults import BY_NAME, LONG
@@ -77,6 +78,8 @@ def report(rig, verdict):
         *_indented(Counter(f"{event.distance_ms:2} ms" for event in rig.events)),
         ("runs started", len(starts)),
         ("    steps that follow a parent", sum(bool(definition(start.job)["depends_on"]) for start in starts)),
+        ("    items of a fan-out", sum(start.job.endswith("/item") for start in starts)),
+        ("    under a limit", sum(start.job.partition("/")[2] in load.LIMITED for start in starts)),
         ("    that failed on purpose", sum(end.outcome == "failed" for end in rig.record.ends.values())),
         ("    that were stopped", sum(end.outcome == "killed" for end in rig.record.ends.values())),
         ("runs that outlasted a long fault", ""),

@@ -14,12 +14,14 @@ from tests.faults.clock import DatabaseClock
 from tests.faults.executors import ROOT, ExecutorProcess, app_entry, is_native
 from tests.faults.record import Record, wall_ms
 from tests.faults.stalls import StallWatch
+from tests.faults.task_load import TaskUsers
 from tests.support.clocks import adjustable_clock, set_clock
 from tests.support.databases import SERVERS, scratch_folder
 from tests.support.proxy import Proxy
 from tests.support.replication import PAIRS
 from tests.support.server import ServerProcess
 from tests.support.waiting import wait_for
+from tickwheel.client import Client
 from tickwheel.errors import TickwheelError, Unavailable
 from tickwheel.model.documents import DOCUMENT, validate
 
@@ -56,7 +58,7 @@ class Rig(ExitStack):
         self.steady_jobs = [job for job in self.jobs if job.partition("/")[2] in load.STEADY]
         self.record = Record(folder)
         self.clock = DatabaseClock()
-        self.users = load.Users(self, seed)
+        self.users = TaskUsers(self, seed)
         self.watch = StallWatch(self)
         self.events = []
         self.errors = []
@@ -173,12 +175,16 @@ class Rig(ExitStack):
             if self.random.random() < 0.3 and is_calm:
                 work.let_go(self.folder, app)
 
-    def ask(self, request):
-        """Make a request through random nodes until one answers."""
+    def ask(self, request, token=None):
+        """Make a request through random nodes until one answers. Without a token it is the administrator's."""
         asked_at = wall_ms()
         while True:
             try:
-                return request(random.choice(self.nodes).client)
+                node = random.choice(self.nodes)
+                if token is None:
+                    return request(node.client)
+                with Client(node.url, token) as client:
+                    return request(client)
             except TickwheelError as error:
                 if not isinstance(error, Unavailable):
                     self.errors.append(repr(error))  # it fails the campaign, which can still be judged

@@ -1,4 +1,4 @@
-"""`python -m tests.faults.sabotage NAME server ...` runs a node that breaks a rule, to show that the suite notices."""
+"""`python -m tests.faults.sabotage NAME[,NAME] server ...` runs a node that breaks rules, for the suite to notice."""
 
 import asyncio
 import sys
@@ -19,7 +19,7 @@ def send_without_raising_the_mark():
 
 
 def acknowledge_before_committing():
-    from tickwheel.service.runs.fires import Fires
+    from tickwheel.service.runs.triggers import Triggers
     from tickwheel.service.xxl.executors import XxlExecutors
 
     pending = set()
@@ -29,13 +29,13 @@ def acknowledge_before_committing():
             await asyncio.sleep(2)
             await method(*arguments)
 
-        async def answer_at_once(*arguments):
+        async def answer_at_once(*arguments, **_):
             pending.add(asyncio.create_task(later(*arguments)))
             return []
 
         return answer_at_once
 
-    Fires.trigger = write_behind(Fires.trigger)
+    Triggers.trigger = write_behind(Triggers.trigger)
     XxlExecutors.deliver = write_behind(XxlExecutors.deliver)
 
 
@@ -70,16 +70,31 @@ def stop_planning_without_a_word():
     Scan.read_page = read_only_the_first_pages
 
 
+def confirm_a_cancel_and_keep_the_timer():
+    from tickwheel.engine.app import timers
+
+    timers.cancel = lambda *_: None
+
+
+def ignore_the_limits_of_jobs():
+    from tickwheel.engine.app import limits
+
+    limits.in_the_way = lambda *_: None
+
+
 SABOTAGES = {
     "mark": send_without_raising_the_mark,
     "acknowledge": acknowledge_before_committing,
     "drop": drop_triggers_of_a_busy_job,
     "overlap": give_up_an_executor_as_soon_as_its_link_breaks,
     "stall": stop_planning_without_a_word,
+    "cancel": confirm_a_cancel_and_keep_the_timer,
+    "limits": ignore_the_limits_of_jobs,
 }
 
 if __name__ == "__main__":
     from tickwheel.cli import main
 
-    SABOTAGES[sys.argv[1]]()
+    for name in sys.argv[1].split(","):
+        SABOTAGES[name]()
     main(sys.argv[2:])

@@ -50,7 +50,8 @@ def test_a_cluster_keeps_its_promises_under_faults(kind, chosen, tmp_path):
         verdict = suffer(rig, *(faults.BY_NAME[name] for name in chosen.split()), faults.callbacks_duplicated)
     assert not verdict.broken, "\n".join(evidence(verdict))
     assert len(rig.events) >= 3
-    assert {write.kind for write in rig.users.writes} == {"trigger", "edit", "pause", "resume", "one-off", "backfill"}
+    kinds = {"trigger", "edit", "pause", "resume", "one-off", "backfill", "task", "timer", "fan-out"}
+    assert {write.kind for write in rig.users.writes} >= kinds
 
 
 def test_one_node_on_sqlite_killed_at_random_moments_runs_every_due_time_once(tmp_path):
@@ -104,6 +105,15 @@ def test_the_suite_notices_a_node_that_starts_a_job_beside_its_run_on_an_executo
             wait_for(lambda: len(rig.long_runs("native0")) == 2)
         verdict = suffer(rig)
     assert [earlier for earlier, _ in verdict.broken["overlapped"]] == [first]
+
+
+def test_the_suite_notices_a_node_that_starts_cancelled_timers_and_ignores_limits(tmp_path):
+    with one_sabotaged_node(tmp_path, "cancel,limits", "timer", *load.LIMITED) as rig:
+        wait_for(lambda: any(write.kind == "cancel" for write in rig.users.writes))
+        wait_for(lambda: sum(start.job == "native0/locked-b" for start in rig.record.read().starts) > 1)
+        verdict = suffer(rig)
+    assert "cancel" in {write.kind for write, _ in verdict.broken["after_cancel"]}
+    assert {limit for limit, _ in verdict.broken["over_limit"]} == {"max_concurrent", "rate", "lock"}
 
 
 def test_the_suite_notices_a_node_that_stops_firing_and_says_that_it_is_well(tmp_path):

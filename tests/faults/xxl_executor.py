@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 from tests.faults import record
-from tests.faults.work import Work
+from tests.faults.work import Work, as_message
 
 PORT = int(os.environ["PORT"])
 NODES = os.environ["TICKWHEEL_SERVER"].split(",")
@@ -22,16 +22,17 @@ lock = threading.Lock()
 going = {}
 """For each run, its job and its work."""
 results = {}
-"""For each run that has ended, its code and when that was."""
+"""For each run that has ended, its callback and when that was."""
 habits = {}
 """How it misbehaves at the moment: callbacks' `copies`, `delay` and `nodes`, or `cut` for no calls in or out."""
 
 
 def end(run, outcome):
-    del going[run]
+    _, work = going.pop(run)
     record.write("end", run, outcome)
     if outcome != "killed":
-        results[run] = (200 if outcome == "succeeded" else 500, time.monotonic())
+        code, message = 200 if outcome == "succeeded" else 500, as_message(work.result)
+        results[run] = ({"logId": run, "logDateTim": 0, "handleCode": code, "handleMsg": message}, time.monotonic())
 
 
 def end_what_is_done():
@@ -69,12 +70,12 @@ def keep_calling_back():
         with lock:
             end_what_is_done()
             old = time.monotonic() - habits.get("delay", 0)
-            codes = {run: code for run, (code, at) in results.items() if at <= old}
-        body = [{"logId": run, "logDateTim": 0, "handleCode": code} for run, code in codes.items()]
-        if codes and sum(call("/api/callback", body) for _ in range(habits.get("copies", 1))):
-            record.write("acknowledged", *codes)
+            ripe = {run: callback for run, (callback, at) in results.items() if at <= old}
+        body = list(ripe.values())
+        if ripe and sum(call("/api/callback", body) for _ in range(habits.get("copies", 1))):
+            record.write("acknowledged", *ripe)
             with lock:
-                for run in codes:
+                for run in ripe:
                     results.pop(run, None)
 
 
