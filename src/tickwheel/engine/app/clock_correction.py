@@ -30,7 +30,7 @@ def begin(app: AppState, job_ids: list[int]) -> None:
 def replan(app: AppState, job: Job, future: list[RunRow], next_due: int | None) -> None:
     """Withdraw the job's records for times that are still to come, and plan those times anew.
 
-    A fire that was sent or run again stays, and so its due time is not repeated: the database refuses a second row for it.
+    A fire that was sent or run again stays, and so its due time is not repeated: the database refuses a second row.
     """
     unplanned = [app.changes.due.get(job.id, next_due)]
     by_fire = defaultdict(list)
