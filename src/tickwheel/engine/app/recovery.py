@@ -58,9 +58,10 @@ def restore(app: AppState, stored: StoredApp) -> None:
         clock_correction.begin(app, stored.all_job_ids)
     for fire in fires:
         _put_in_its_place(app, fire)
+    for job in app.jobs.values():  # all of them, before any run can be let through to a lock that another job holds
+        places.recount(app, job)
     for job in list(app.jobs.values()):
         job.free_since = app.now
-        places.recount(app, job)
         app.to_release[job] = None
         if job.kept or job.deleted or job.paused_at is not None or app.restored_at:
             admission.review_holds(app, job)
