@@ -10,6 +10,7 @@ from babel.messages.pofile import read_po
 
 from tests.console.stock import JOB, PASSWORD, Visitor, add_user, stock
 from tests.console.texts import source_texts
+from tests.support.fakes import JUST_NOW
 from tests.support.waiting import until
 from tests.support.world import ADMIN_PASSWORD
 from tickwheel.model.alerts import IncidentCause, JobAlerts, Resolution
@@ -283,12 +284,18 @@ async def test_a_fan_out_is_counted_paged_and_killed_and_a_long_result_is_downlo
     native = await world.native(auto=False)
     await native.give(empty := await world.trigger(), [])
     assert "Succeeded No items" in (await admin.get(f"runs/{empty}")).words
+    await native.finish(await world.trigger(), "failed")
+    skipped = await admin.get(f"runs/{(await world.runs('each'))[-1]['id']}")
+    assert "A parent failed" in skipped.words and "Item" not in skipped.words and "/rerun" not in skipped.text
+    unread = await world.trigger()
+    await native.report(results=[[unread, "succeeded", JUST_NOW, JUST_NOW, "{1}", [None, None, "a set is not JSON"]]])
     await world.go(1)
+    assert "It cannot be read: a set is not JSON" in (await admin.get(f"runs/{unread}")).words
     await native.give(root := await world.trigger(), items)
     assert "item 129" not in (await admin.get(f"runs/{root}")).words
     assert json.loads((await admin.get(f"runs/{root}/result.json")).text) == items
 
-    runs = [order.run for order in native.got[2:]]
+    runs = [order.run for order in native.got[-130:]]
     await native.finish(runs[120], "failed", "no luck")
     await native.finish(runs[-1])
     page = await admin.get(f"runs/{runs[0]}")

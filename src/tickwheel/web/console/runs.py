@@ -11,11 +11,10 @@ from pydantic_core import to_json
 from tickwheel.errors import NotFound
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import validate
-from tickwheel.model.runs import OPEN, State
+from tickwheel.model.runs import OPEN, Cause, State
 from tickwheel.model.values import to_ms
 from tickwheel.service.callers import Right
-from tickwheel.web.console.display import GONE_WRONG, number, shown_value
-from tickwheel.web.console.languages import N_
+from tickwheel.web.console.display import GONE_WRONG, shown_value
 from tickwheel.web.console.visits import PAGE_SIZE, User, Visit, new_router
 
 TROUBLE = frozenset({State.FAILED, State.TIMED_OUT, State.LOST, State.MISSED})
@@ -27,7 +26,6 @@ RESULT_CHARS = 4000
 
 router = new_router()
 _FILTER = TypeAdapter(dict[str, State])
-_AGAIN = N_("Running again: %(count)s.")
 
 
 @router.get("/runs")
@@ -46,7 +44,9 @@ async def list_runs(v: User) -> Response:
 @router.get("/runs/{run_id}")
 async def show_run(v: User, run_id: int) -> Response:
     run, routing = await v.services.runs.get(v.caller, run_id), await v.overview.routing(v.caller, run_id)
-    is_pending, is_item = not run.key, bool(routing.definition and routing.definition.for_each)
+    is_pending = not run.key
+    fans_out = run.cause is Cause.PARENT and bool(routing.definition and routing.definition.for_each)
+    is_item = fans_out and (run.params is not None or not run.shard_total)  # a step that was skipped got no list
     # Too many shards to list are counted and paged, as a fan-out's items are.
     is_counted = not is_pending and (is_item or run.shard_total > MAX_SIBLINGS or not run.shard_total)
     counts = await v.services.results.counts(v.caller, run_id) if is_counted else {}
@@ -63,6 +63,7 @@ async def show_run(v: User, run_id: int) -> Response:
         result=result,
         is_pending=is_pending,
         is_item=is_item,
+        has_work=bool(run.shard_total) and (is_item or not fans_out),
         siblings=siblings
         if len(siblings) <= MAX_SIBLINGS
         else sorted(siblings, key=lambda each: each.state is State.SUCCEEDED),
@@ -73,7 +74,7 @@ async def show_run(v: User, run_id: int) -> Response:
         steps=steps if len(steps) > 1 else [],
         refresh_seconds=0 if not states & OPEN else 3 if is_costly else 1,
         fire_is_open=bool(OPEN & {*counts, *(each.state for each in siblings)}),
-        resumable=any(each.state in GONE_WRONG for step in steps for each in step.deciding_runs()),
+        resumable=any(each.state in GONE_WRONG and each.shard_total for step in steps for each in step.deciding_runs()),
         on_xxl=bool(run.executor) and link_of(run.executor or "") is LinkKind.XXL,
         may_operate=run.app in await v.overview.app_ids(v.caller, Right.OPERATE),
     )
@@ -132,14 +133,14 @@ async def kill(v: User, run_id: int, whole_fire: bool = False) -> Response:
 async def rerun(v: User, run_id: int, stay: bool = False) -> Response:
     runs = await v.services.fires.rerun(v.caller, run_id)
     if stay:
-        return v.done(v.gettext(_AGAIN) % {"count": 1})
+        return v.done(v.gettext("It is running again."))
     return v.done(go=f"runs/{runs[0].id}" if runs else None)
 
 
 @router.post("/runs/{run_id}/rerun-failed")
 async def rerun_failed(v: User, run_id: int) -> Response:
-    count = await v.services.fires.rerun_failed(v.caller, run_id)
-    return v.done(v.gettext(_AGAIN) % {"count": number(count)}, f"runs/{run_id}")
+    await v.services.fires.rerun_failed(v.caller, run_id)
+    return v.done(v.gettext("Those that went wrong are running again."), f"runs/{run_id}")
 
 
 @router.post("/runs/{run_id}/resume")
