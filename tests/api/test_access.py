@@ -52,7 +52,7 @@ async def test_an_apps_token_declares_triggers_and_reads_its_own_jobs_only(world
     theirs = await world.trigger("theirs", "other")
     mine = {"token": "shop-token"}
     await world.call("PUT", "apps/shop/jobs/job", {"handler": "work"}, **mine)
-    (run,) = (await world.act("trigger", **mine))["runs"]
+    await world.act("trigger", **mine)
     assert [each["app"] for path in ("jobs", "runs") for each in (await world.call("GET", path, **mine))["items"]] == [
         "shop"
     ] * 2
