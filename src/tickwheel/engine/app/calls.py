@@ -37,10 +37,13 @@ def answer(app: AppState, call: Call, mail: Mail) -> Answer:
         timers.cancel(app, job, timer, State.SKIPPED, mail)
         done.ids.append(timer.run_id)
     for wanted in call.triggers:
-        if (ids := _made_before(job, wanted.once, mail)) is None:
-            ids = [_trigger(app, job, call, wanted, done, mail)]
-            _remember(app, call, wanted.once, ids, mail)
-        done.ids += ids[:1]
+        if wanted.once is None:
+            done.ids.append(_trigger(app, job, call, wanted, done, mail))
+        elif ids := _made_before(job, wanted.once, mail):
+            done.ids.append(ids[0])
+        else:
+            done.ids.append(_trigger(app, job, call, wanted, done, mail))
+            _remember(app, call, wanted.once, done.ids[-1:], mail)
     if done.ids:
         _remember(app, call, call.once, done.ids, mail)
         changes.audit += [call.audit] if call.audit else []
@@ -69,7 +72,7 @@ def _check(app: AppState, job: Job, call: Call, mail: Mail) -> None:
     for wanted in call.triggers:
         if wanted.once and asked_under.setdefault(wanted.once.key, wanted.once.asked) != wanted.once.asked:
             raise Conflict(_KEY_REUSED)
-        if _made_before(job, wanted.once, mail) is None:
+        if wanted.once is None or _made_before(job, wanted.once, mail) is None:
             more += wanted.timer is None or _own_timer(app, job, call, wanted.timer, mail) is None
     if call.cancel is not None:
         _own_timer(app, job, call, call.cancel, mail)

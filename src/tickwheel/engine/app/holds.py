@@ -10,6 +10,7 @@ from tickwheel.model.apps import RestoredWork
 from tickwheel.model.runs import Cause, Reason
 
 _REQUESTS = (Cause.TRIGGER, Cause.BACKFILL)
+_RELEASED = RestoredWork.RELEASED
 
 
 class Hold(NamedTuple):
@@ -22,9 +23,9 @@ def on(app: AppState, fire: Fire) -> Hold | None:
     job = fire.job
     if job.deleted:
         return Hold(Reason.DELETED, keeps=False)
-    if app.restored_work is not RestoredWork.RELEASED and _was_in_backup(app, fire):
+    if app.restored_work is not _RELEASED and _was_in_backup(app, fire):
         return Hold(Reason.RESTORED, keeps=app.restored_work is RestoredWork.WAITING)
-    if job.paused_at is None and fire.stems_from_schedule:
+    if job.paused_at is None and ((app.clock_step is None and app.now < app.window.end) or fire.stems_from_schedule):
         return None
     is_request = fire.cause in _REQUESTS or fire.inputs.rerun
     is_one_off = fire.is_due_time and fire.origin is not None

@@ -12,10 +12,12 @@ from tickwheel.model.runs import Cause, Origin, Reason
 from tickwheel.store.runs.inbox import Backfilled, Triggered
 from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
 
+_TRIGGER = Cause.TRIGGER
+
 
 def triggered_fire(app: AppState, job: Job, asked: Triggered, asked_at: int) -> Fire:
-    fire = _requested(app, job, asked.due_at, Cause.TRIGGER, asked, asked_at)
-    fire.origin = asked.origin
+    fire = _requested(app, job, asked.due_at, _TRIGGER, asked, asked_at)
+    fire.origin, fire.grace = asked.origin, job.plan.request_grace
     if asked.executor is not None:
         fire.inputs = msgspec.structs.replace(fire.inputs, executor=asked.executor)
     return fire
@@ -25,7 +27,7 @@ def start(app: AppState, fire: Fire, ready: int, first_id: int = 0) -> list[Run]
     """Make a trigger's runs."""
     job = fire.job
     total = (job.plan.spec.shards or 1) if fire.inputs.executor else due_times.shards_of(app, job)
-    runs = [Run(fire, ready, shard, total) for shard in range(total)]
+    runs = [Run(fire, ready)] if total == 1 else [Run(fire, ready, shard, total) for shard in range(total)]
     runs[0].id = first_id
     deferral.start_or_defer(app, fire, runs)
     return runs
@@ -35,6 +37,7 @@ def start_backfill(app: AppState, job: Job, note: Backfilled) -> None:
     total = due_times.shards_of(app, job)
     for position, due in enumerate(note.due_times, note.position):
         fire = _requested(app, job, due, Cause.BACKFILL, note, note.asked_at or app.now)
+        fire.origin, fire.grace = Origin.PERSON, grace.of(fire)
         for shard in range(total):
             lifecycle.create(app, Run(fire, app.now + position * note.pace_ms, shard, total))
         if not endings.is_held(app, fire):
@@ -44,8 +47,7 @@ def start_backfill(app: AppState, job: Job, note: Backfilled) -> None:
 def _requested(app: AppState, job: Job, due: int, cause: Cause, note: Triggered | Backfilled, asked_at: int) -> Fire:
     rows.hold_in_memory(app, job)
     fire = Fire(job, due, 0, cause, note.fire_key)
-    fire.origin, fire.asked_at, fire.params = Origin.PERSON, asked_at, note.params
-    fire.grace = grace.of(fire)
+    fire.asked_at, fire.params = asked_at, note.params
     if note.despite_pause is not None:
         fire.inputs = Inputs(despite_pause=note.despite_pause)
     return fire

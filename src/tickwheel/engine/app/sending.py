@@ -104,7 +104,7 @@ def started(app: AppState, run: Run, at: int) -> None:
     app.stats.started(run.started_at - run.ready)
     if app.lines:
         places.started(app, run)
-    if run.fire.asked_at is not None:
+    if run.fire.inputs.timer_id is not None:
         lifecycle.free_timer_name(app, run)
 
 

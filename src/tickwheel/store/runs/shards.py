@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sqlalchemy import ColumnElement, select
 
-from tickwheel.model.runs import RETRIED, State, counting_runs
+from tickwheel.model.runs import RETRIED, Detail, State, counting_runs
 from tickwheel.store import tables
 from tickwheel.store.runs import fires, timers
 from tickwheel.store.runs.ledger import NO_KEY_YET, SHOWN_COLUMNS, RunRow
@@ -21,15 +21,21 @@ def _of_fire(run: RunRow) -> tuple[ColumnElement[bool], ...]:
 
 async def attempts(tx: Tx, run: RunRow, indexes: Sequence[int]) -> list[RunRow]:
     """All attempts at these shards of the run's fire."""
-    parts = (select(*SHOWN_COLUMNS).where(*_of_fire(run), _run.shard_index.in_(some)) for some in chunks(indexes))
-    return [RunRow(*row) for query in parts for row in await tx.many(query)]
+    if isinstance(indexes, range):
+        stretch = _run.shard_index.between(indexes.start, indexes.stop - 1)
+        return [RunRow(*row) for row in await tx.many(select(*SHOWN_COLUMNS).where(*_of_fire(run), stretch))]
+    found = await fires.attempts_at(tx, [(run.job_id, run.due_at, run.fire_key, index) for index in indexes])
+    return [row._replace(state=State.WAITING) if row.state == Detail.DEFERRED else row for row in found]
 
 
 async def last_in_workflow(tx: Tx, job_id: int, due_at: int, keys: Collection[int]) -> RunRow | None:
     """The run that counts for the last shard of the job's fire with the highest of these keys."""
-    query = select(*SHOWN_COLUMNS).where(_run.job_id == job_id, _run.due_at == due_at, _run.fire_key.in_(keys))
-    row = await tx.first(query.order_by(_run.fire_key.desc(), _run.shard_index.desc(), _run.attempt.desc()).limit(1))
-    if row is None:
+    query = select(*SHOWN_COLUMNS).where(_run.job_id == job_id, _run.due_at == due_at)
+    query = query.order_by(_run.shard_index.desc(), _run.attempt.desc()).limit(1)
+    for key in sorted(keys, reverse=True):  # with a list of them, PostgreSQL would sort the whole fire
+        if row := await tx.first(query.where(_run.fire_key == key)):
+            break
+    else:
         return None
     last = RunRow(*row)
     if last.attempt == 1:
