@@ -191,6 +191,27 @@ async def test_what_follows_a_run_that_outlasts_a_restore_is_new_work(sqlite_wor
     assert [order.params for order in executor.got] == ["running", "running", "child"]
 
 
+@pytest.mark.parametrize("verdict", ["release", "drop"])
+async def test_timers_from_a_backup_wait_for_an_operator(sqlite_world, tmp_path, verdict):
+    world = sqlite_world
+    await world.job(overlap="allow")
+    old = [await world.trigger(params="old", after=after) for after in ("2m", "1h")]
+    backups.back_up(Database(world.settings.db), tmp_path / "backup.db")
+    await world.stop()
+    world.settings = replace(world.settings, db=f"sqlite:///{tmp_path}/backup.db")
+    world.set_clock(60)
+    await world.start()
+    executor = await world.native()
+    assert ("restored", None) in await world.incidents()
+    await world.trigger(params="new", after="2m")
+    await world.jump(200)
+    assert [order.params for order in executor.got] == ["new"]
+    await world.call("POST", f"apps/shop/{verdict}")
+    await world.settle()
+    states = ["succeeded", "scheduled"] if verdict == "release" else ["skipped", "skipped"]
+    assert [(await world.run(run_id))["state"] for run_id in old] == states
+
+
 async def test_why_does_not_blame_the_scheduler_for_a_one_off_that_was_saved_too_late(sqlite_world):
     await sqlite_world.job(at="2029-12-31T23:00:00Z")
     assert await sqlite_world.record() == [(-3600, "missed", "misfire")]

@@ -44,6 +44,7 @@ async def test_a_timer_is_moved_and_cancelled_by_its_name_and_outlasts_a_crash(w
 
 async def test_a_timer_that_is_due_can_be_moved_and_cancelled_until_it_starts(world, monkeypatch):
     monkeypatch.setattr(deferral, "NEAR_RUNS", 2)
+    monkeypatch.setattr("tickwheel.store.runs.timers.CHARS_PER_READ", 2)
     await world.job(overlap="allow")
     batch = [{"params": name, "after": 1, "timer": name} for name in "abcdef"]
     await world.call("POST", f"{JOB}/triggers", {"triggers": batch})

@@ -24,7 +24,7 @@ _decode_page = msgspec.json.Decoder(Page[ShardResult]).decode
 
 class TaskCalls(Connection):
     def __init__(self, server: str, token: str, app: str) -> None:
-        super().__init__(server, token)
+        super().__init__(server, token, timeout_seconds=LONGEST_WAIT_SECONDS + 10)
         self._app = app
         self._mergers: dict[str, Merger] = {}
 

@@ -27,6 +27,7 @@ def remove(app: AppState, job: Job, run_id: int) -> None:
         book.count -= 1
         if book.count <= 0:
             del app.timers[job.id]
+            app.timers_to_read.pop(book, None)
 
 
 def last_to_read(app: AppState, book: TimerBook) -> int:

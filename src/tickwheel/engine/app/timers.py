@@ -95,13 +95,9 @@ def come_due(app: AppState, read: TimersRead, mail: Mail) -> None:
         if row.run_id not in app.changes.timers and (job := app.jobs.get(row.job_id)):
             _make_run(app, job, row, mail)
     if read.wanted.job_id is None:
-        app.has_restored_timers = len(read.rows) == read.wanted.limit
-    app.timers_to_read = {
-        book: None
-        for book in app.timers_to_read
-        if book.job.id != read.wanted.job_id and app.timers.get(book.job.id) is book
-    }
+        app.has_restored_timers = bool(read.rows)
     if book := app.timers.get(read.wanted.job_id or 0):
+        app.timers_to_read.pop(book, None)
         unread = [
             row.due_at for row in app.changes.timers.values() if row and row.is_pending and row.job_id == book.job.id
         ]

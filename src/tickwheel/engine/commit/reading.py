@@ -11,7 +11,7 @@ from tickwheel.engine.app.app import App
 from tickwheel.engine.app.reads import Mail, StoredApp, StoredJob, TimersRead, TimersWanted
 from tickwheel.model.apps import RestoredWork
 from tickwheel.model.clock import CORRECTION_MS
-from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of
+from tickwheel.model.jobs import DependsMode, JobSpec, Overlap, load_spec, parent_of, stored_field
 from tickwheel.model.runs import Detail, State
 from tickwheel.store.cluster import Leader
 from tickwheel.store.definitions.apps import read_apps
@@ -66,10 +66,8 @@ async def read_timers(tx: Tx, app_id: int, wanted: TimersWanted) -> TimersRead:
     if wanted.job_id is None:
         return TimersRead(wanted, await timers.asked_before(tx, app_id, wanted.last, wanted.limit), None)
     rows = await timers.pending(tx, wanted.job_id, wanted.first, wanted.last, wanted.limit)
-    has_more = len(rows) == wanted.limit
-    return TimersRead(
-        wanted, rows, rows[-1].due_at if has_more else await timers.next_due(tx, wanted.job_id, wanted.last)
-    )
+    place = (rows[-1].due_at, rows[-1].run_id) if rows else (wanted.last + 1, 0)
+    return TimersRead(wanted, rows, await timers.due_after(tx, wanted.job_id, *place))
 
 
 @dataclass(slots=True)
@@ -123,7 +121,10 @@ async def read_mail(tx: Tx, notes: list[Filed], wants: Wants, apps: Mapping[int,
     mail.jobs = await read_jobs(tx, wants.job_ids | wants.replanned | {row.job_id for row in lost})
     mail.next_due = await ledger.next_due_times(tx, wants.replanned)
     mail.app_rows = {row.id: row for row in await read_apps(tx, wants.edited_apps)}
-    mail.overtaken = await fires.overtaken(tx, [row.id for row in lost])
+    # For a task it does not matter, and the search might walk its whole backlog for each run.
+    of_lost = mail.jobs.keys() & {row.job_id for row in lost}
+    tasks = {job_id for job_id in of_lost if stored_field(mail.jobs[job_id].row.spec, "overlap") == Overlap.ALLOW}
+    mail.overtaken = await fires.overtaken(tx, [row.id for row in lost if row.job_id not in tasks])
     mail.parents = await parents_of(tx, {note.job_id for _, _, note in wants.followed})
     await _read_fires(tx, wants, mail)
     if corrected := wants.corrected:

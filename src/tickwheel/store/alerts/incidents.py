@@ -256,7 +256,8 @@ async def standings(tx: Tx, incident_ids: list[int], now: int) -> list[Standing]
     # The failed fire itself can still succeed, by a late result or by running a shard again.
     mended = (_run.due_at == _incident.due_at) & (_run.fire_key == _incident.fire_key)
     later = (_run.due_at.between(_incident.due_at, now), mended | (_run.finished_at >= _incident.last_at))
-    query = select(_incident.id, _watch.check_at, _job.tombstone, _job.paused_at, _success(_incident.job_id, *later))
+    success = case((_incident.first_task_id.is_(None), _success(_incident.job_id, *later)))
+    query = select(_incident.id, _watch.check_at, _job.tombstone, _job.paused_at, success)
     query = query.join_from(tables.incidents, tables.jobs, _job.id == _incident.job_id)
     query = query.outerjoin(tables.watches, _watch.job_id == _job.id)
     return [Standing(*row) for row in await tx.many(query.where(_incident.id.in_(incident_ids)))]

@@ -5,14 +5,15 @@ stays until that run starts, so that it can still be found, moved and cancelled.
 """
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, delete, false, func, select, true, update
+from sqlalchemy import ColumnElement, Select, Subquery, case, delete, false, func, select, true, update
 
 from tickwheel.store import tables
 from tickwheel.store.sql.database import Tx, chunks
 
 FEW_TIMERS = 2000
+CHARS_PER_READ = 2_000_000
 
 _timer = tables.timers.c
 _count = tables.timer_counts.c
@@ -65,19 +66,38 @@ async def named(tx: Tx, names: Collection[tuple[int, str]]) -> list[TimerRow]:
     return list(map(_row, found))
 
 
+async def _how_many_fit(tx: Tx, ordered: Select[*tuple[Any, ...]], limit: int) -> int:
+    """Of a query's first rows. Long params must not make a pass too long, or it would be tried in vain for ever."""
+    chars = func.coalesce(func.char_length(_timer.params), 0).label("chars")
+    count, total = await tx.first(_size_of(ordered.with_only_columns(chars).limit(limit).subquery()))
+    while count > 1 and total > CHARS_PER_READ:
+        count, total = await tx.first(_size_of(ordered.with_only_columns(chars).limit(count // 2).subquery()))
+    return int(count)
+
+
+def _size_of(rows: Subquery) -> Select[int, Any]:
+    return select(func.count(), func.sum(rows.c.chars))
+
+
 async def pending(tx: Tx, job_id: int, first: int, last: int, limit: int) -> list[TimerRow]:
-    return await _found(tx, _timer.job_id == job_id, _IS_PENDING, _timer.due_at.between(first, last), limit=limit)
+    """The earliest of those due in this stretch: at most so many, and fewer where their params are long."""
+    wanted = _timer.job_id == job_id, _IS_PENDING, _timer.due_at.between(first, last)
+    count = await _how_many_fit(tx, select(tables.timers).where(*wanted).order_by(_timer.due_at, _timer.run_id), limit)
+    return await _found(tx, *wanted, limit=count) if count else []
 
 
-async def next_due(tx: Tx, job_id: int, after: int) -> int | None:
-    query = select(_timer.due_at).where(_timer.job_id == job_id, _IS_PENDING, _timer.due_at > after)
-    due_at: int | None = await tx.scalar(query.order_by(_timer.due_at).limit(1))
-    return due_at
+async def due_after(tx: Tx, job_id: int, due_at: int, run_id: int) -> int | None:
+    """When the next pending timer after this place in their order is due."""
+    is_later = tx.dialect.from_on((_timer.due_at, _timer.run_id), (due_at, run_id + 1))
+    query = select(_timer.due_at).where(_timer.job_id == job_id, _IS_PENDING, is_later)
+    found: int | None = await tx.scalar(query.order_by(_timer.due_at, _timer.run_id).limit(1))
+    return found
 
 
 async def asked_before(tx: Tx, app_id: int, instant: int, limit: int) -> list[TimerRow]:
     query = select(tables.timers).where(_timer.app_id == app_id, _timer.asked_at < instant, _IS_PENDING)
-    return list(map(_row, await tx.many(query.order_by(_timer.asked_at).limit(limit))))
+    query = query.order_by(_timer.asked_at)
+    return list(map(_row, await tx.many(query.limit(await _how_many_fit(tx, query, limit)))))
 
 
 async def counts(tx: Tx, app_ids: list[int]) -> list[TimerCount]:
