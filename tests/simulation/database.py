@@ -49,8 +49,8 @@ class Connection:
     async def execute(self, *arguments):
         return self._sync.execute(*arguments)
 
-    async def scalar(self, query):
-        return self._sync.scalar(query)
+    async def scalar(self, *arguments):
+        return self._sync.scalar(*arguments)
 
     async def exec_driver_sql(self, text):
         return self._sync.exec_driver_sql(text)
@@ -118,7 +118,7 @@ class NodeDatabase(Database):
     def read(self, seconds=0):
         return self._simulated()
 
-    write = engine_read = read
+    write = engine_read = engine_look_up = read
 
     def heartbeat(self):
         return self._simulated(is_slow=False)

@@ -8,6 +8,9 @@ from tickwheel.errors import TickwheelError, Unavailable
 
 MOST_TRIGGERS = 1000
 MOST_BYTES = 1_000_000
+FEW = 4
+GAP_SECONDS = 0.0005
+"""Among more than a few callers, a request waits for as long as they come back no further apart than this."""
 
 
 class Merger:
@@ -18,6 +21,9 @@ class Merger:
         self._lock = threading.Lock()
         self._waiting: list[tuple[bytes, Future[int]]] = []
         self._is_sending = False
+        self._expected = 0
+        """How many there will be if all who have just been answered call again at once, as callers in loops do."""
+        self._all_back = threading.Event()
 
     def add(self, trigger: bytes) -> tuple[Future[int], bool]:
         """If the second is True, nobody is sending, and the caller must call `send_here` or `send_in_background`."""
@@ -25,6 +31,8 @@ class Merger:
         future.set_running_or_notify_cancel()
         with self._lock:
             self._waiting.append((trigger, future))
+            if len(self._waiting) == self._expected:
+                self._all_back.set()
             must_send, self._is_sending = not self._is_sending, True
         return future, must_send
 
@@ -40,9 +48,19 @@ class Merger:
         threading.Thread(target=self._send_all, name="tickwheel-triggers", daemon=True).start()
 
     def _send_all(self) -> None:
-        self._send_next()
-        while self._goes_on():
+        while True:
+            self._let_callers_come_back()
+            if not self._goes_on():
+                return
             self._send_next()
+
+    def _let_callers_come_back(self) -> None:
+        """Otherwise they would fall into two groups that take turns, and each request would carry half as much."""
+        seen = -1
+        while self._expected > FEW and seen < len(self._waiting) < self._expected:
+            seen = len(self._waiting)
+            self._all_back.wait(GAP_SECONDS)
+        self._expected = 0
 
     def _goes_on(self) -> bool:
         with self._lock:
@@ -79,5 +97,7 @@ class Merger:
             for _, future in batch:
                 future.set_exception(type(error)(str(error).replace("triggers[0].", "").replace("triggers[0]: ", "")))
         else:
+            self._all_back.clear()
+            self._expected = len(batch) + len(self._waiting)
             for (_, future), run_id in zip(batch, ids, strict=True):
                 future.set_result(run_id)

@@ -30,9 +30,11 @@ DEFINITIONS = "definitions"
 
 
 # An idle node asks these several times a second, and building a statement costs more than running it.
+_app_id = tables.leaders.c.app_id
 _SETTINGS = select(tables.settings)
 _NODES = select(tables.nodes).order_by(tables.nodes.c.id)
 _LEADERS = select(tables.leaders)
+_LOCK = _LEADERS.where(_app_id.in_(bindparam("ids", expanding=True))).order_by(_app_id).with_for_update()
 _RENEW = update(tables.nodes).where(tables.nodes.c.id == bindparam("node_id"))
 
 
@@ -151,12 +153,7 @@ async def leaders(tx: Tx) -> list[Leader]:
 
 async def lock_apps(tx: Tx, app_ids: Iterable[int]) -> list[Leader]:
     """Lock the apps' rows until the transaction ends. Always in id order, so that two nodes cannot deadlock."""
-    app_id = tables.leaders.c.app_id
-    found = []
-    for ids in chunks(sorted(app_ids)):
-        query = select(tables.leaders).where(app_id.in_(ids)).order_by(app_id).with_for_update()
-        found += [Leader(*row) for row in await tx.all(query)]
-    return found
+    return [Leader(*row) for ids in chunks(sorted(app_ids)) for row in await tx.conn.execute(_LOCK, {"ids": ids})]
 
 
 async def save_leaders(tx: Tx, rows: list[Leader]) -> None:

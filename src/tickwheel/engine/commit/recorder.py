@@ -113,7 +113,8 @@ class Recorder:
         scans, has_mail = self.scan.ms_until_work() <= 0, self.inbox.has_work
         if not (scans or has_mail):
             return None
-        async with self._timed(self.db.engine_read()) as tx:
+        only_calls = not (scans or self.host.unread or self.host.wanting_reads)
+        async with self._timed(self.db.engine_look_up() if only_calls else self.db.engine_read()) as tx:
             page = await self._read_page(tx) if scans else Page()
             delivery = await self.inbox.read(tx) if (has_mail := self.inbox.has_work) else Delivery()
         await self.inbox.prepare(delivery)

@@ -1,6 +1,7 @@
 """What an app's leader reads and writes: due times, runs, logs and the app's executors."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -218,15 +219,20 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
             return await rejected(write, rows[:half]) + await rejected(write, rows[half:]) if half else list(rows)
         return []
 
-    refused = await rejected(add_runs, writes.new_runs)
-    unsaved = await rejected(change_runs, writes.changed_runs)
-    await change_runs([(*row[:-2], None, "the database would not store this run's message") for row in unsaved])
-    unsaved = await rejected(add_results, writes.changed_with_results)
-    await add_results([(*row[:-4], None, None, None, "the database would not store its result") for row in unsaved])
-    await tx.insert(tables.result_parts, _CHUNK, writes.result_parts, overwrite=True)
     await rejected(add_logs, writes.logs)
     await _trim_logs(tx, writes.logs)
+    async with nullcontext() if one_by_one else tx.together():
+        refused = await rejected(add_runs, writes.new_runs)
+        unsaved = await rejected(change_runs, writes.changed_runs)
+        await change_runs([(*row[:-2], None, "the database would not store this run's message") for row in unsaved])
+        unsaved = await rejected(add_results, writes.changed_with_results)
+        await add_results([(*row[:-4], None, None, None, "the database would not store its result") for row in unsaved])
+        await _save_the_rest(tx, writes)
+    return [row[0] for row in refused]
 
+
+async def _save_the_rest(tx: Tx, writes: Writes) -> None:
+    await tx.insert(tables.result_parts, _CHUNK, writes.result_parts, overwrite=True)
     await tx.insert(tables.due, ("job_id", "app_id", "next_due_at"), writes.due, overwrite=True)
     for ids in chunks(writes.no_longer_due):
         await tx.execute(delete(tables.due).where(_due.job_id.in_(ids)))
@@ -243,7 +249,6 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
     await inbox.post(tx, 0, writes.posted_notes)
     await tx.insert(tables.failures, tuple(tables.failures.c.keys()[1:]), writes.failures)
     await tx.insert(tables.totals, tuple(tables.totals.c.keys()), writes.totals, overwrite="add")
-    return [row[0] for row in refused]
 
 
 async def check_writable(tx: Tx) -> None:

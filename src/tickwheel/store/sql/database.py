@@ -14,7 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tickwheel.errors import Invalid, Unavailable
 from tickwheel.store.sql.dialects import DIALECTS
-from tickwheel.store.sql.dialects.base import Columns, Dialect, Limits, Overwrite, Rows
+from tickwheel.store.sql.dialects.base import Columns, Dialect, Limits, Overwrite, Rows, Statement
 from tickwheel.store.sql.pool import Pool, Slot
 
 T = TypeVar("T")
@@ -50,6 +50,7 @@ class Tx:
     def __init__(self, conn: AsyncConnection, dialect: Dialect) -> None:
         self.conn = conn
         self.dialect = dialect
+        self._held: list[Statement] | None = None
 
     async def execute(self, statement: Executable) -> CursorResult[*tuple[Any, ...]]:
         return await self.conn.execute(statement)
@@ -63,8 +64,8 @@ class Tx:
     async def scalar(self, query: Executable) -> Any:
         return await self.conn.scalar(query)
 
-    async def many(self, query: Select[*tuple[Any, ...]]) -> Rows:
-        return await self.dialect.many(self.conn, query)
+    async def many(self, query: Select[*tuple[Any, ...]], parameters: dict[str, Any] | None = None) -> Rows:
+        return await self.dialect.many(self.conn, query, parameters)
 
     async def look_up(self, table: Table, index: str | None, match: str, keys: Sequence[Sequence[int | str]]) -> Rows:
         """The rows that match any of the keys, found through the index, or else through the primary key.
@@ -74,7 +75,7 @@ class Tx:
         if not keys:
             return []
         query, parts = self.dialect.lookup(table, index, match, keys)
-        return [row for parameters in parts for row in await self.many(query.params(parameters))]
+        return [row for parameters in parts for row in await self.many(query, parameters)]
 
     async def now(self) -> int:
         return int((await self.conn.exec_driver_sql(f"SELECT {self.dialect.now_ms}")).scalar_one())
@@ -96,7 +97,24 @@ class Tx:
         if rows:
             statement, parts = self.dialect.batch(table, names, rows, how)
             for parameters in parts:
-                await self.dialect.run(self.conn, statement, parameters)
+                if self._held is None:
+                    await self.dialect.run(self.conn, statement, parameters)
+                else:
+                    self._held.append((statement, parameters))
+
+    @asynccontextmanager
+    async def together(self) -> AsyncIterator[None]:
+        """The inserts and updates inside are made at its end, in one round trip where the database can.
+
+        So they must not depend on each other's order, and nothing inside may depend on them.
+        """
+        held = self._held = list[Statement]()
+        try:
+            yield
+        finally:
+            self._held = None
+        for statement, parameters in self.dialect.joined(held):
+            await self.dialect.run(self.conn, statement, parameters)
 
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:
@@ -165,6 +183,10 @@ class Database:
     def engine_read(self, seconds: int = 5) -> AbstractAsyncContextManager[Tx]:
         return self._transaction(self._engine, write=False, seconds=seconds, idle_seconds=seconds)
 
+    def engine_look_up(self) -> AbstractAsyncContextManager[Tx]:
+        """For reads by key alone, which need no limit on the server. A trigger waits for them, so round trips count."""
+        return self._transaction(self._engine, write=False, seconds=5, idle_seconds=5, may_skip_begin=True)
+
     def engine_write(self) -> AbstractAsyncContextManager[Tx]:
         pool = self._writes if self.dialect.embedded else self._engine
         return self._transaction(pool, write=True, seconds=8, idle_seconds=2)
@@ -186,7 +208,14 @@ class Database:
 
     @asynccontextmanager
     async def _transaction(
-        self, pool: Pool, *, write: bool, seconds: int, idle_seconds: int, queue: asyncio.Lock | None = None
+        self,
+        pool: Pool,
+        *,
+        write: bool,
+        seconds: int,
+        idle_seconds: int,
+        queue: asyncio.Lock | None = None,
+        may_skip_begin: bool = False,
     ) -> AsyncIterator[Tx]:
         self._needs_primary |= write
         loop = asyncio.get_running_loop()
@@ -210,9 +239,18 @@ class Database:
                 elif not slot.finishes_statements:
                     # Just before the deadline, since a driver that is cancelled waits for the server to confirm it.
                     watchdog = loop.call_at(ends_at - 0.01, give_up, slot)
-                conn = await self._begin(slot, write=write, limits=limits)
+                skips_begin = (
+                    may_skip_begin
+                    and slot.wrote_on is slot.driver
+                    and slot.is_open
+                    and self.dialect.reads_without_begin
+                )
+                conn = await (slot.connection() if skips_begin else self._begin(slot, write=write, limits=limits))
                 yield Tx(conn, self.dialect)
-                await slot.run(self.dialect.commit(conn))
+                if not skips_begin:
+                    await slot.run(self.dialect.commit(conn))
+                if write:
+                    slot.wrote_on = slot.driver
         except Exception as error:
             if not _is_from_database(error):
                 raise

@@ -31,6 +31,8 @@ class Slot:
         self.finishes_statements = finishes_statements
         self.driver: Any = None
         """The driver's own connection, until it is dropped."""
+        self.wrote_on: Any = None
+        """The latest such connection that has committed a write, and so leads to the primary."""
         self._engine = engine
         self._conn: AsyncConnection | None = None
         self._step: asyncio.Task[Any] | None = None

@@ -28,6 +28,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_en
 
 Rows = Sequence[Sequence[Any]]
 Columns = tuple[str, ...]
+Statement = tuple[TextClause, dict[str, Any]]
 Overwrite = bool | Literal["add"]
 """What an insert does to a row that is there already: fail, replace its other columns, or add to them."""
 
@@ -50,6 +51,7 @@ class Dialect(ABC):
     embedded: ClassVar[bool] = False
     skips_groups: ClassVar[bool] = False
     """Whether GROUP BY with MAX jumps through an index from group to group, instead of reading it all."""
+    reads_without_begin: ClassVar[bool] = False
     now_ms: ClassVar[str]
     """The database's clock at this moment, not at the transaction's start."""
 
@@ -107,13 +109,19 @@ class Dialect(ABC):
     def is_timeout(self, error: BaseException) -> bool:
         return False
 
-    async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
+    async def many(
+        self, conn: AsyncConnection, query: Select[*tuple[Any, ...]], parameters: dict[str, Any] | None
+    ) -> Rows:
         """Fetch thousands of rows of numbers and text, in no particular order."""
-        return (await conn.execute(query)).all()
+        return (await conn.execute(query, parameters)).all()
 
     async def run(self, conn: AsyncConnection, statement: TextClause, parameters: dict[str, Any]) -> None:
         """Execute a statement that has no result."""
         await conn.execute(statement, parameters)
+
+    def joined(self, statements: list[Statement]) -> list[Statement]:
+        """As few statements as do the same as these inserts and updates, whose order does not matter."""
+        return statements
 
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         """IN for thousands of numbers, where a parameter for each would cost more than the query's work."""

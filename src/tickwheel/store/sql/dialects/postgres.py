@@ -1,5 +1,7 @@
 """What PostgreSQL does its own way."""
 
+import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
@@ -11,6 +13,7 @@ from sqlalchemy import (
     ColumnElement,
     String,
     Table,
+    TextClause,
     cast,
     func,
     literal,
@@ -19,13 +22,14 @@ from sqlalchemy import (
 )
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from tickwheel.store.sql.dialects.base import CONNECT_SECONDS, Dialect, Limits, Rows, driver_of, number_type
+from tickwheel.store.sql.dialects.base import CONNECT_SECONDS, Dialect, Limits, Rows, Statement, driver_of, number_type
 
 
 class Postgres(Dialect):
     title = "PostgreSQL"
     driver = "postgresql+asyncpg"
     extra = "postgres"
+    reads_without_begin = True
     now_ms = "CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS bigint)"
 
     _TLS_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl")
@@ -104,6 +108,12 @@ class Postgres(Dialect):
     def is_timeout(self, error: BaseException) -> bool:
         return getattr(error, "sqlstate", None) == "57014"
 
+    def joined(self, statements: list[Statement]) -> list[Statement]:
+        if len(statements) < 2:
+            return statements
+        named = {f"s{n}_{name}": value for n, (_, given) in enumerate(statements) for name, value in given.items()}
+        return [(_as_one(tuple(statement for statement, _ in statements)), named)]
+
     def among(self, column: Column[int], ids: list[int]) -> ColumnElement[bool]:
         return column == func.any(literal(ids, ARRAY(column.type)))
 
@@ -129,6 +139,12 @@ class Postgres(Dialect):
         # Statistics lag far behind a table of runs. The second test keeps the planner on the primary key.
         key = match.partition(" = ")[0]
         return f"{super()._update(table, changes, source, match)} AND {key} = ANY(CAST(:c0 AS bigint[]))"
+
+
+@lru_cache(maxsize=256)
+def _as_one(statements: tuple[TextClause, ...]) -> TextClause:
+    *others, last = (re.sub(r":(?=\w)", f":s{n}_", statement.text) for n, statement in enumerate(statements))
+    return text(f"WITH {', '.join(f's{n} AS ({each})' for n, each in enumerate(others))} {last}")
 
 
 def _postgres_type(column: Column[Any]) -> str:

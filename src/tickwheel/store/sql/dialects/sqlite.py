@@ -74,9 +74,11 @@ class Sqlite(Dialect):
         is_old = (conn.dialect.server_version_info or ()) < (3, 33)  # UPDATE FROM, and 32,766 parameters
         return "this Python's SQLite is older than 3.33; use a newer Python or another database" if is_old else None
 
-    async def many(self, conn: AsyncConnection, query: Select[*tuple[Any, ...]]) -> Rows:
+    async def many(
+        self, conn: AsyncConnection, query: Select[*tuple[Any, ...]], parameters: dict[str, Any] | None
+    ) -> Rows:
         # The driver's thread gives up the GIL for each row, and a busy event loop is slow to give it back.
-        packed = await conn.scalar(select(func.json_group_array(func.json_array(*query.subquery().c))))
+        packed = await conn.scalar(select(func.json_group_array(func.json_array(*query.subquery().c))), parameters)
         rows: Rows = msgspec.json.decode(packed or "[]")
         return rows
 
