@@ -83,7 +83,7 @@ async def test_a_killed_fan_out_is_resumed_where_it_was(sqlite_world, monkeypatc
     await world.call("POST", f"runs/{first}/kill", whole_fire="true")
     await executor.finish(first, "killed")
     assert (await world.call("GET", f"runs/{first}/result"))["counts"] == {"killed": 8}
-    assert [each["state"] for each in await results(world, first)] == ["killed"] * 8
+    assert [each["state"] for each in await results(world, first, failed="true")] == ["killed"] * 8
     await world.call("POST", f"runs/{root}/resume")
     await world.settle()
     await work_off(executor)

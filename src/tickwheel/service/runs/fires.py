@@ -120,7 +120,9 @@ class Fires:
             if not failed:
                 raise Conflict(f"no shard of the fire of run {run_id} has failed")
             await self._post_reruns(request, caller, failed)
-        return len(failed)
+            last = failed[-1].run
+            unmade = await shards.without_run(request.tx, last) if last.shard_index == last.shard_total - 1 else ()
+        return len(failed) + len(unmade)
 
     async def resume(self, caller: Caller, run_id: int) -> list[RunInfo]:
         """Run again the shards that failed in this run's workflow. The steps after them follow as they succeed."""

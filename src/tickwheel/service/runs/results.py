@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from tickwheel.errors import Forbidden, Invalid, NotFound, Unavailable
@@ -133,7 +133,14 @@ async def _outcome(tx: Tx, run: RunRow) -> tuple[FireStatus, int | None]:
 async def _page(tx: Tx, last: RunRow, first: int, limit: int, failed: bool) -> Page[ShardResult]:
     """`last` is the run that counts for the fire's last shard. It stands for the items that have no run."""
     total = last.shard_total or int(last.state != State.SUCCEEDED)
-    indexes = await shards.gone_wrong(tx, last, first, limit + 1) if failed else range(first, total)[: limit + 1]
+    indexes: Sequence[int] = range(first, total)[: limit + 1]
+    if failed:
+        unmade = await shards.without_run(tx, last) if last.state in shards.GONE_WRONG else range(0)
+        indexes = [
+            *await shards.gone_wrong(tx, last, first, limit + 1),
+            *range(max(unmade.start, first), unmade.stop)[: limit + 1],
+        ]
+        indexes = sorted(set(indexes))[: limit + 1]
     is_alone = total == 1 or last.fire_key == NO_KEY_YET
     found = (
         {} if is_alone else {row.shard_index: row for row in counting_runs(await shards.attempts(tx, last, indexes))}

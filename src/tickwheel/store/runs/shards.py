@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, select
 from tickwheel.model.runs import RETRIED, Detail, State, counting_runs
 from tickwheel.store import tables
 from tickwheel.store.runs import fires, timers
-from tickwheel.store.runs.ledger import NO_KEY_YET, SHOWN_COLUMNS, RunRow
+from tickwheel.store.runs.ledger import NO_KEY_YET, SHOWN_COLUMNS, RunRow, inputs_of
 from tickwheel.store.sql.database import Tx, chunks
 
 GONE_WRONG = RETRIED | {State.KILLED, State.MISSED}
@@ -77,6 +77,15 @@ async def gone_wrong(tx: Tx, run: RunRow, first: int = 0, limit: int | None = No
     shard = fires.by_shard(run.job_id, run.due_at, run.fire_key, first).c
     query = select(shard.shard_index).where(shard.state.in_([fires.STATES.index(state) for state in GONE_WRONG]))
     return sorted(row[0] for row in await tx.many(query.order_by(shard.shard_index).limit(limit)))
+
+
+async def without_run(tx: Tx, last: RunRow) -> range:
+    """The items of a long fan-out for which its last shard stands."""
+    if not inputs_of(last).in_portions:
+        return range(0)
+    return range(
+        await fires.shards_made(tx, last.job_id, last.due_at, last.fire_key, last.shard_total), last.shard_index
+    )
 
 
 async def still_open(tx: Tx, run_ids: set[int]) -> set[int]:
