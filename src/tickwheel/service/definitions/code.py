@@ -6,6 +6,7 @@ each job. An old executor that restarts during a rollout changes nothing, becaus
 
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +36,10 @@ _BUILT_IN = re.compile("command|http|script:.*")
 class Declared(msgspec.Struct):
     jobs: dict[str, dict[str, Any]]
     handlers: list[str]
-    """The handlers that are not built in. Two releases that share one are taken for versions of one program."""
+    """The handlers that are not built in."""
+
+    def is_version_of(self, other: "Declared") -> bool:
+        return bool({*self.jobs} & {*other.jobs} or {*self.handlers} & {*other.handlers})
 
     @property
     def text(self) -> str:
@@ -69,10 +73,9 @@ class Code:
             # Skip reading every executor when the new one runs the only live release, since nothing can change.
             if arriving is None or running != {arriving.digest}:
                 running = {row.profile.release for row in await ledger.executors(tx, [app_id])} - {""}
-            releases, is_new = dict(before), False
+            releases = dict(before)
             if arriving is not None and arriving.digest in running:
                 known = releases.get(arriving.digest)
-                is_new = known is None
                 if known is None or known.left_at is not None:
                     releases[arriving.digest] = Release(app_id, arriving.digest, arriving.text, edit.now, None)
             for key, release in releases.items():
@@ -81,7 +84,7 @@ class Code:
             if not releases or (releases == before and arriving is None):
                 return
             for app in await read_apps(tx, [app_id]):
-                await _follow(tx, edit, app, releases, redefine=releases != before, is_new=is_new)
+                await _follow(tx, edit, app, releases, _decided_by(before.values()))
 
             async def store(request: Request, _: dict[int, int]) -> None:
                 await replace_releases(request.tx, app_id, list(releases.values()))
@@ -99,23 +102,33 @@ class Code:
             log.warning("declared_jobs_not_updated: %s", error, extra={"app_id": app_id})
 
 
+def _decided_by(releases: Iterable[Release]) -> dict[str, dict[str, Any]]:
+    """Each job as it is declared by the release that arrived last, among the live ones if any of those has it."""
+    ordered = sorted(releases, key=lambda release: (release.left_at is None, release.arrived_at))
+    return {name: job for release in ordered for name, job in _declared(release).jobs.items()}
+
+
+def _declared(release: Release) -> Declared:
+    return msgspec.json.decode(release.declared, type=Declared)
+
+
 async def _follow(
-    tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], *, redefine: bool, is_new: bool
+    tx: Tx, edit: Edit, app: AppRow, releases: dict[str, Release], earlier: dict[str, dict[str, Any]]
 ) -> None:
     """Define the jobs that live releases declare, and retire those that only replaced releases declared.
 
-    Replaced releases are removed from `releases`. An edit by hand is overwritten only with `redefine`, which is set
-    when the releases have changed.
+    Replaced releases are removed from `releases`. A job that is declared as it was `earlier` is left as it is, so that
+    an edit by hand lasts until the code changes that job.
     """
-    declared = {key: msgspec.json.decode(release.declared, type=Declared) for key, release in releases.items()}
-    live = sorted((release for release in releases.values() if release.left_at is None), key=lambda r: r.arrived_at)
-    wanted = {name: job for release in live for name, job in declared[release.digest].jobs.items()}
+    declared = {key: _declared(release) for key, release in releases.items()}
+    live = [release for release in releases.values() if release.left_at is None]
+    wanted = _decided_by(live)
 
     def is_over(gone: Release) -> bool:
-        """Whether the same program, or a new one, has replaced it. A program that is only down keeps its jobs."""
-        handlers = set(declared[gone.digest].handlers)
-        same_program = any(handlers.intersection(declared[release.digest].handlers) for release in live)
-        return gone.left_at is not None and (same_program or is_new)
+        """Whether another version of its program is running. A program that is only down keeps its jobs."""
+        return gone.left_at is not None and any(
+            declared[gone.digest].is_version_of(declared[each.digest]) for each in live
+        )
 
     over = [release for release in releases.values() if is_over(release)]
     for release in over:
@@ -130,6 +143,11 @@ async def _follow(
     retired = {job.name: job for job in await retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
     for entry in _ENTRIES.validate_python(list(wanted.values())):
         old = stored.get(entry.name)
-        if old is None or (redefine and not load_spec(old.spec).runs_code):
+        if old is None or not (_is_as(entry, earlier.get(entry.name)) or load_spec(old.spec).runs_code):
             old = old or retired.get(entry.name)
             edit.define_job(app, entry.name, old, replace(entry, paused=None) if old else entry, Source.CODE)
+
+
+def _is_as(entry: JobEntry, declaration: dict[str, Any] | None) -> bool:
+    """Not by their text, in which a later release of Tickwheel spells out the defaults of its new fields."""
+    return declaration is not None and _ENTRIES.validate_python([declaration]) == [entry]
