@@ -1,6 +1,5 @@
 """A user's function as a handler: its arguments, its call, and what its return or exception means."""
 
-import dataclasses
 import inspect
 import traceback
 import types
@@ -9,9 +8,10 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from tickwheel.errors import Fail, Invalid, Retry, TickwheelError
+from tickwheel.errors import Fail, Invalid, Retry
+from tickwheel.executor.params import Failure, params_reader
 from tickwheel.executor.run import Run, current
-from tickwheel.executor.values import annotation_of, to_json
+from tickwheel.executor.values import to_json
 from tickwheel.model.values import MAX_RESULT_CHARS, SHORT_TEXT_CHARS, clean_message, delay_ms
 
 Isolation = Literal["process", "thread"]
@@ -29,10 +29,6 @@ class Ending(NamedTuple):
 
 
 SUCCEEDED = Ending(True, None)
-
-
-class Failure(TickwheelError):
-    """Fails a run with this message, where a traceback would add nothing."""
 
 
 class Handler:
@@ -73,7 +69,7 @@ class Handler:
         function = self.function
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
-        read_params = self._params_reader(parameters[1]) if len(parameters) > 1 else None
+        read_params = params_reader(self.name, self.function, parameters[1]) if len(parameters) > 1 else None
         if not parameters:
             self._invoke = lambda run: function()
             return
@@ -91,35 +87,7 @@ class Handler:
     def reads_json(self) -> bool:
         """Whether it takes its params as a typed second argument."""
         parameters = list(inspect.signature(self.function).parameters.values())
-        return len(parameters) > 1 and self._params_reader(parameters[1]) is not None
-
-    def _params_reader(self, parameter: inspect.Parameter) -> Callable[[str], object] | None:
-        if parameter.annotation is parameter.empty or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
-            return None
-        try:
-            model = annotation_of(self.function, parameter.annotation)
-        except NameError as error:
-            raise Invalid(f"handler {self.name!r}: cannot read the annotation of {parameter.name}: {error}") from None
-        models = [kind for kind in (model, *typing.get_args(model)) if _field_names(kind) is not None]
-        if not models and parameter.default is not parameter.empty:
-            return None
-
-        from pydantic import TypeAdapter, ValidationError
-
-        from tickwheel.model.fields import describe
-
-        adapter = TypeAdapter(model)
-        known = [name for kind in models for name in _field_names(kind) or ()]
-        # Refuse unknown fields, which are often misspelt ones, unless the model has its own `extra` setting.
-        decided = any("extra" in getattr(kind, "model_config", ()) for kind in models)
-
-        def read(params: str) -> object:
-            try:
-                return adapter.validate_json(params.strip("\ufeff \t\r\n") or "{}", extra=None if decided else "forbid")
-            except ValidationError as error:
-                raise Failure(f"bad params: {describe(error.errors(), known)}") from None
-
-        return read
+        return len(parameters) > 1 and params_reader(self.name, self.function, parameters[1]) is not None
 
     def call(self, run: Run) -> Ending:
         token = current.set(run._context)
@@ -164,13 +132,6 @@ class Handler:
         finally:
             if current.get() is run._context:  # false when the garbage collector closes an abandoned task
                 current.reset(token)
-
-
-def _field_names(kind: object) -> list[str] | None:
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind)]
-    fields = getattr(kind, "model_fields", None)
-    return None if fields is None else list(fields)
 
 
 def _returned(value: object) -> Ending:

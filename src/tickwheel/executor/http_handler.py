@@ -7,7 +7,8 @@ import msgspec
 
 from tickwheel.errors import Invalid
 from tickwheel.executor.allowance import Allowance
-from tickwheel.executor.handlers import Failure, Handler
+from tickwheel.executor.handlers import Handler
+from tickwheel.executor.params import Failure
 from tickwheel.executor.run import Run
 from tickwheel.model.values import parse_duration
 
