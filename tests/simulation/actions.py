@@ -8,8 +8,6 @@ from tests.simulation.executors import XXL_TOKEN
 from tests.simulation.facts import START, Request
 from tickwheel.errors import TickwheelError, Unavailable
 from tickwheel.model.documents import Backfill, Drain, validate_document
-from tickwheel.model.tasks import Trigger
-from tickwheel.service.callers import app_caller
 
 STEPS = {}
 
@@ -19,41 +17,58 @@ def step(function):
     return function
 
 
-def _instant(ms):
+def instant(ms):
     return datetime.fromtimestamp((START + ms) / 1000, UTC)
 
 
 def _entry(world, name, spec):
     """In a history, durations are milliseconds, and instants are milliseconds from its start."""
     entry = {"app": world.history["jobs"][name]["app"], "name": name, **spec}
-    for field in spec.keys() & {"every", "fixed_delay", "grace", "timeout", "retry_delay", "jitter"}:
+    for field in spec.keys() & {"every", "fixed_delay", "grace", "timeout", "retry_delay", "retry_max_delay", "jitter"}:
         entry[field] = f"{spec[field]}ms"
     for field in spec.keys() & {"at", "start_at", "end_at"}:
-        entry[field] = _instant(spec[field]).isoformat()
+        entry[field] = instant(spec[field]).isoformat()
     return entry
 
 
-async def _request(world, verb, subject, value, call):
+async def make_request(world, verb, subject, value, call, repeats=0, *, repeats_when_answered=True):
     """Make the call on some node, and note what the user knows afterwards. Returns whether they got an answer."""
-    if not (nodes := world.live_nodes()):
+    if not world.live_nodes():
         return False
-    node, requests = world.chance.choice(nodes), world.facts.requests[verb, subject]
-    requests.append(request := Request(verb, subject, value, world.time))
+    requests = world.facts.requests[verb, subject]
+    requests.append(request := Request(verb, subject, value, world.time, repeats=repeats))
+    world.calls_under_way += 1
+    is_answered = await _try(world, request, call)
+    for _ in range(repeats):
+        if repeats_when_answered or not is_answered:
+            await sleep_ms(world.chance.choice([0, 300, 4000]))
+            is_answered = bool(world.live_nodes()) and await _try(world, request, call)
+    world.calls_under_way -= 1
+    if not request.is_confirmed and not request.is_in_doubt:
+        requests[:] = [each for each in requests if each is not request]
+    return is_answered
+
+
+async def _try(world, request, call):
+    node, was_confirmed = world.chance.choice(world.live_nodes()), request.is_confirmed
 
     async def make():
         try:
-            request.answer = await call(node.services)
+            request.answers.append(await call(node.services))
             request.is_confirmed = True
         except Unavailable:
             world.expect_trouble()
             return False
         except TickwheelError:
-            requests[:] = [each for each in requests if each is not request]
+            pass
         return True
 
     await asyncio.wait([task := node.spawn(make())])
-    request.ended = world.time
-    return not task.cancelled() and task.result()
+    is_answered = not task.cancelled() and task.result()
+    request.is_in_doubt |= not is_answered
+    if not was_confirmed:
+        request.ended = world.time
+    return is_answered
 
 
 async def set_up(world):
@@ -69,7 +84,7 @@ async def set_up(world):
         }
         for name, app in history["apps"].items()
     ]
-    start, end = (_instant(ms).isoformat() for ms in history["blackout"])
+    start, end = (instant(ms).isoformat() for ms in history["blackout"])
     calendar = {"name": "calendar", "weekend": ["wed"], "blackouts": [{"start": start, "end": end}]}
     specs = {name: job["spec"] | {"params": "version 0"} for name, job in history["jobs"].items()}
     jobs = [_entry(world, name, spec) for name, spec in specs.items()]
@@ -110,7 +125,7 @@ async def heal(world):
 # What users do
 
 
-def _app_of(world, job):
+def app_of(world, job):
     return world.history["jobs"][job]["app"]
 
 
@@ -120,15 +135,15 @@ async def edit(world, job, spec):
         return
     spec = spec | {"params": f"version {next(world.numbers)}"}
     document = validate_document({"jobs": [_entry(world, job, spec)]})
-    await _request(world, "edit", job, spec, lambda services: services.files.apply(world.admin, document))
+    await make_request(world, "edit", job, spec, lambda services: services.files.apply(world.admin, document))
 
 
 def _change(world, action, job):
-    return lambda services: services.jobs.change(world.admin, action, [(_app_of(world, job), job)])
+    return lambda services: services.jobs.change(world.admin, action, [(app_of(world, job), job)])
 
 
 async def _set_paused(world, job, paused):
-    return await _request(world, "pause", job, paused, _change(world, "pause" if paused else "resume", job))
+    return await make_request(world, "pause", job, paused, _change(world, "pause" if paused else "resume", job))
 
 
 @step
@@ -141,11 +156,11 @@ async def pause(world, job, for_ms):
 @step
 async def delete(world, job):
     if all(each.ended <= world.time for each in world.facts.requests["edit", job]):  # or it might come back
-        await _request(world, "delete", job, True, _change(world, "delete", job))
+        await make_request(world, "delete", job, True, _change(world, "delete", job))
 
 
 async def _set_held(world, app, held):
-    return await _request(world, "hold", app, held, lambda services: services.apps.set_held(world.admin, app, held))
+    return await make_request(world, "hold", app, held, lambda services: services.apps.set_held(world.admin, app, held))
 
 
 @step
@@ -157,7 +172,9 @@ async def hold(world, app, for_ms):
 
 async def _set_drained(world, name, drained):
     app, asked = world.facts.executors[name].app, Drain(executor=name, drained=drained)
-    return await _request(world, "drain", name, drained, lambda services: services.apps.drain(world.admin, app, asked))
+    return await make_request(
+        world, "drain", name, drained, lambda services: services.apps.drain(world.admin, app, asked)
+    )
 
 
 @step
@@ -169,26 +186,11 @@ async def drain(world, executor, for_ms):
 
 
 @step
-async def trigger(world, job, times=1, by_app=False, executor=None):
-    app, chosen = _app_of(world, job), world.executors[executor].name if executor in world.executors else None
-    caller = app_caller(world.query("SELECT id FROM tw_apps WHERE name = ?", app)[0][0], app) if by_app else world.admin
-
-    def once():
-        asked = Trigger(params=f"trigger {next(world.numbers)}", executor=chosen)
-        value = {"params": asked.params, "executor": chosen, "by_app": by_app}
-        return _request(
-            world, "trigger", job, value, lambda services: services.triggers.trigger(caller, app, job, asked)
-        )
-
-    await asyncio.gather(*(once() for _ in range(times)))
-
-
-@step
 async def backfill(world, job, last_ms, pace_ms):
     now, params = world.clock - START, f"backfill {next(world.numbers)}"
-    asked = Backfill(start=_instant(now - last_ms), end=_instant(now), pace=f"{pace_ms}ms", params=params)
-    app, value = _app_of(world, job), {"params": params, "pace_ms": pace_ms}
-    await _request(world, "backfill", job, value, lambda each: each.fires.backfill(world.admin, app, job, asked))
+    asked = Backfill(start=instant(now - last_ms), end=instant(now), pace=f"{pace_ms}ms", params=params)
+    app, value = app_of(world, job), {"params": params, "pace_ms": pace_ms}
+    await make_request(world, "backfill", job, value, lambda each: each.fires.backfill(world.admin, app, job, asked))
 
 
 def _pick(world, condition, nth):
@@ -202,7 +204,7 @@ def _pick(world, condition, nth):
 async def kill(world, nth):
     run_id, job = _pick(world, "finished_at IS NULL", nth)
     if run_id:
-        await _request(world, "kill", job, run_id, lambda services: services.runs.kill(world.admin, run_id))
+        await make_request(world, "kill", job, run_id, lambda services: services.runs.kill(world.admin, run_id))
 
 
 @step
@@ -210,14 +212,14 @@ async def rerun(world, nth, any_state=False):
     went_wrong = "state NOT IN ('succeeded', 'skipped')"
     run_id, job = _pick(world, f"finished_at IS NOT NULL AND {'true' if any_state else went_wrong}", nth)
     if run_id:
-        await _request(world, "rerun", job, run_id, lambda services: services.fires.rerun(world.admin, run_id))
+        await make_request(world, "rerun", job, run_id, lambda services: services.fires.rerun(world.admin, run_id))
 
 
 @step
 async def resume(world, nth):
     run_id, _ = _pick(world, "finished_at IS NOT NULL AND state != 'succeeded'", nth)
     if run_id:
-        await _request(world, "resume", "", run_id, lambda services: services.fires.resume(world.admin, run_id))
+        await make_request(world, "resume", "", run_id, lambda services: services.fires.resume(world.admin, run_id))
 
 
 # Faults

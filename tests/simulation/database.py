@@ -17,10 +17,14 @@ from tickwheel.store.sql.dialects.base import Dialect
 from tickwheel.store.sql.dialects.sqlite import Sqlite
 
 # A run that was lost may not stay so, and the model must know of every time that one was.
-NOTE_LOSSES = """
+# Nor does a retry's row keep the time for which it was first planned.
+NOTE_CHANGES = """
     CREATE TABLE losses (run_id, reason, at);
     CREATE TRIGGER note_loss AFTER UPDATE OF state ON tw_runs WHEN new.state = 'lost' AND old.state != 'lost'
     BEGIN INSERT INTO losses VALUES (new.id, new.reason, true_time()); END;
+    CREATE TABLE first_plans (run_id, ready_at, stored_at);
+    CREATE TRIGGER note_plan AFTER INSERT ON tw_runs WHEN new.attempt > 1
+    BEGIN INSERT INTO first_plans VALUES (new.id, new.ready_at, database_time()); END;
 """
 
 
@@ -35,7 +39,7 @@ def _template():
     with tempfile.TemporaryDirectory() as folder:
         asyncio.run(migrate(path := f"{folder}/template.db"))
         with closing(sqlite3.connect(path)) as stored:
-            template.executescript("\n".join(stored.iterdump()) + NOTE_LOSSES)
+            template.executescript("\n".join(stored.iterdump()) + NOTE_CHANGES)
     return template
 
 

@@ -1,6 +1,7 @@
 """Scripted executors of both kinds, at the far end of the real links. They write down all that they see."""
 
 import asyncio
+import json
 import math
 from contextlib import suppress
 
@@ -19,6 +20,10 @@ XXL_CALL_MS = 3000
 XXL_CODES = {"succeeded": 200, "timed_out": 502}
 
 
+def _json_of(execution):
+    return None if execution.returned is None else json.dumps(execution.returned)
+
+
 class Scripted:
     def __init__(self, world, script, name):
         self.world = world
@@ -26,7 +31,7 @@ class Scripted:
         self.app = script["app"]
         self.name = name
         self.facts = world.facts.executors[name] = ExecutorFacts(
-            self.app, script["kind"], script.get("has_queue"), script.get("handlers")
+            self.app, script["kind"], script.get("has_queue"), script.get("handlers"), script.get("room")
         )
         self.cut_until = 0
         self.going = {}
@@ -52,17 +57,20 @@ class Scripted:
         return execution
 
     def begin(self, execution, timeout_ms):
-        takes_ms, outcome, execution.is_stubborn = self.world.behaviour(execution.job)
+        takes_ms, outcome, execution.is_stubborn, *retry = self.world.behaviour(execution.job)
         if 0 < timeout_ms < takes_ms and not execution.is_stubborn:
-            takes_ms, outcome = timeout_ms, "timed_out"
+            takes_ms, outcome, retry = timeout_ms, "timed_out", []
         execution.began = self.world.time
-        timer = self.world.loop.call_later(takes_ms / 1000, self.finish, execution, outcome)
+        timer = self.world.loop.call_later(takes_ms / 1000, self.finish, execution, outcome, *retry)
         self.going[execution.run_id] = execution, timer
 
-    def finish(self, execution, outcome):
+    def finish(self, execution, outcome, retry=None):
         if going := self.going.pop(execution.run_id, None):
             going[1].cancel()
         execution.ended, execution.outcome = self.world.time, outcome
+        execution.retry = retry if self.script["kind"] == "native" else None
+        if outcome == "succeeded":
+            execution.returned = self.world.result_of(execution)
         if self.is_alive:
             self.send_result(execution)
 
@@ -192,7 +200,13 @@ class Native(Scripted):
         return None
 
     def send_result(self, execution):
-        self._report(results=[wire.Result(execution.run_id, execution.outcome, execution.began, execution.ended)])
+        result = wire.Result(execution.run_id, execution.outcome, execution.began, execution.ended)
+        result.retry, text, parts = execution.retry, _json_of(execution), []
+        if text and len(text) > wire.SHORT_RESULT_CHARS:
+            result.value, parts = wire.Value(chars=len(text)), [wire.LogChunk(execution.run_id, 0, text)]
+        elif text:
+            result.value = wire.Value(text)
+        self._report(results=[result], value_parts=parts)
 
     def _report(self, **news):
         self.reports += 1
@@ -291,7 +305,7 @@ class Xxl(Scripted):
         self.world.spawn(self._call_back(execution))
 
     async def _call_back(self, execution):
-        world, result = self.world, (execution.run_id, XXL_CODES.get(execution.outcome, 500), None)
+        world, result = self.world, (execution.run_id, XXL_CODES.get(execution.outcome, 500), _json_of(execution))
         world.results_on_their_way += 1
         for delay_ms in world.chance.choice(self.script["callbacks_after"]):
             await sleep_ms(delay_ms)

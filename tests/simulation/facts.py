@@ -11,7 +11,7 @@ START = 1_893_888_000_000
 """The clock as a history begins: Sunday, 6 January 2030, at midnight UTC."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Execution:
     """A run as its executor saw it."""
 
@@ -30,6 +30,9 @@ class Execution:
     """None if its executor died."""
     reported: int | None = None
     """When an XXL executor got its result through."""
+    returned: object = None
+    retry: int | str | None = None
+    """What its handler chose as it failed: a delay, or `never`."""
     is_stubborn: bool = False
     was_told_to_stop: bool = False
 
@@ -40,6 +43,7 @@ class ExecutorFacts:
     kind: str
     has_queue: bool
     handlers: list
+    room: int
     joined_at: float = math.inf
     """When a native executor first got through."""
     has_left: bool = False
@@ -57,7 +61,15 @@ class Request:
     began: int
     ended: float = math.inf
     is_confirmed: bool = False
-    answer: object = None
+    is_in_doubt: bool = False
+    """Some call of it got no answer, and may be carried out even after it has ended."""
+    repeats: int = 0
+    """How often it may be made again under the same idempotency key."""
+    answers: list = field(default_factory=list)
+
+    @property
+    def answer(self):
+        return self.answers[0] if self.answers else None
 
 
 @dataclass
@@ -76,5 +88,10 @@ class Facts:
     """The stored runs at the end."""
     losses: list = field(default_factory=list)
     """Each time that a run was stored as lost: its id, the reason, and when."""
+    first_plans: dict = field(default_factory=dict)
+    """By the id of each further attempt: from when it was first stored as ready, and the clock then."""
+    places: list = field(default_factory=list)
+    """As each trigger was answered: its run's id, when, and whether that was stored as a pending timer and as a run."""
+    timers_left: list = field(default_factory=list)
     errors: list = field(default_factory=list)
     ended: int = 0

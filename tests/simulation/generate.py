@@ -5,6 +5,8 @@ Each history leaves out most kinds of step, so that those which it has meet each
 
 import random
 
+from tests.simulation.generate_tasks import Tasks
+
 NAMES = ["load-jxcxb", "load-uhnnp", "third", "fourth", "fifth"]
 """The checksums of the first two are nearly the same, which nothing may depend on."""
 ROUTES = [
@@ -219,4 +221,9 @@ class Generator:
 
 
 def generate(seed):
-    return Generator(seed).history()
+    """Two histories in three have work on request."""
+    generator = Generator(seed)
+    history = generator.history()
+    if seed % 3 != 2:
+        Tasks(history, generator.random).add()
+    return history

@@ -42,9 +42,9 @@ def children_ignore_a_late_result():
     """A parent was lost and then reports success, and its child stays skipped."""
     fire_of, tell_children, came_back = returns._fire_of, joins.tell_children, set()
 
-    def note_its_return(job, row):
+    def note_its_return(app, job, row, mail):
         came_back.add((job.id, row.due_at, row.fire_key))
-        return fire_of(job, row)
+        return fire_of(app, job, row, mail)
 
     def tell_only_once(app, fire):
         if (fire.job.id, fire.due, fire.key) not in came_back:

@@ -24,7 +24,11 @@ def timeline(facts):
     lines = []
     for request in (each for requests in facts.requests.values() for each in requests):
         answer = "confirmed" if request.is_confirmed else "not confirmed"
+        if request.verb in ("trigger", "cancel") and request.answers:
+            answer += f" as {request.answers}"
         value = request.value["params"] if request.verb == "edit" else request.value
+        if request.verb == "trigger":
+            value = {name: each for name, each in value.items() if each}
         lines.append((request.began, f"{request.verb} {request.subject} {value}: {answer} at {request.ended}"))
     for each in facts.executions:
         ending = f"{each.outcome} at {each.ended}" + ", told to stop" * each.was_told_to_stop

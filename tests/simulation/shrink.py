@@ -32,10 +32,12 @@ def _simplifications(history):
     for name in history["apps"]:
         yield lambda h, name=name: h["apps"][name].pop("max_concurrent", None)
     for name, job in history["jobs"].items():
-        for field in sorted(job["spec"].keys() - {"handler", "script", "end_at", "depends_on"}):
+        for field in sorted(job["spec"].keys() - {"handler", "script", "end_at", "depends_on", "for_each"}):
             yield lambda h, name=name, field=field: name in h["jobs"] and h["jobs"][name]["spec"].pop(field)
+        for returns in job.get("returns", ()):
+            yield lambda h, name=name, returns=returns: _set_one(h, name, "returns", [returns])
         for runs in ([[500, "succeeded", False]], *([run] for run in job["runs"])):
-            yield lambda h, name=name, runs=runs: _set_runs(h, name, runs)
+            yield lambda h, name=name, runs=runs: _set_one(h, name, "runs", runs)
 
 
 def _drop_job(history, name):
@@ -46,6 +48,6 @@ def _drop_job(history, name):
     history["steps"] = [step for step in history["steps"] if step[2].get("job") != name]
 
 
-def _set_runs(history, name, runs):
-    if name in history["jobs"] and len(history["jobs"][name]["runs"]) > 1:
-        history["jobs"][name]["runs"] = runs
+def _set_one(history, name, key, choices):
+    if name in history["jobs"] and len(history["jobs"][name][key]) > 1:
+        history["jobs"][name][key] = choices

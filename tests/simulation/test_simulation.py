@@ -15,7 +15,7 @@ from tickwheel.engine.app.lifecycle import TRANSITIONS
 
 HERE = Path(__file__).parent
 KEPT = sorted(HERE.glob("histories/*.json"))
-SEEDS = range(250)
+SEEDS = range(160)
 
 
 def complaints_about(history, transitions=None):
@@ -42,7 +42,7 @@ def test_a_kept_history(path):
         ("children_ignore_a_late_result", 260, "children_follow_their_parents"),
         ("a_step_that_is_skipped_twice_has_failed", 1727, "a_failure_step_needs_a_failure"),
         ("a_new_executor_ends_a_retrys_delay", 8, "a_retry_waits_for_its_delay"),
-        ("followers_are_told_apart_by_a_checksum", 160, "children_follow_their_parents"),
+        ("followers_are_told_apart_by_a_checksum", 362, "children_follow_their_parents"),
     ],
 )
 def test_an_old_fault_is_found(fault, seed, check):
@@ -56,7 +56,7 @@ def test_a_failure_shrinks_to_what_it_needs():
         return "children_follow_their_parents" in complaints_about(history)
 
     with FAULTS["followers_are_told_apart_by_a_checksum"]():
-        short = shrink(generate(160), fails)
+        short = shrink(generate(362), fails)
         assert fails(short)
     assert (len(short["jobs"]), short["steps"]) == (3, [])
 

@@ -10,37 +10,43 @@ from itertools import count
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from tests.simulation import actions
+from tests.simulation import actions, triggers  # noqa: F401 (it adds its steps)
 from tests.simulation.database import empty_database
 from tests.simulation.driven_time import DrivenLoop, Spinning, sleep_ms
 from tests.simulation.executors import Native, Xxl
 from tests.simulation.facts import START, Facts
 from tests.simulation.node import Node
 from tickwheel.engine import clock
-from tickwheel.engine.app import deferral, due_times, journal, lifecycle, sending
+from tickwheel.engine.app import deferral, due_times, fan_out, journal, lifecycle, places, retries, sending, timers
 from tickwheel.engine.cluster import lease
 from tickwheel.engine.commit import inbox
 from tickwheel.engine.planning import scan
 from tickwheel.errors import TickwheelError
 from tickwheel.loops import alarms, pacing
 from tickwheel.service.callers import Caller
+from tickwheel.store.runs import fires
 
 RECOVERY_MS = 5500
 """For so long after a fault, every heartbeat and every look at the other nodes takes place."""
 LONGEST_ENDING_MS = 4 * 3_600_000
 
 LIMITS = {
-    "NEAR_RUNS": deferral,
-    "MOST_RUNS": deferral,
-    "PAGE": scan,
-    "NOTES_PER_READ": inbox,
-    "LOOKUPS_PER_READ": inbox,
-    "NEW_RUNS_PER_PASS": inbox,
-    "FIRES_PER_VISIT": due_times,
-    "CROWDED_COMMIT": journal,
-    "CROWD": sending,
+    "NEAR_RUNS": (deferral, "NEAR_RUNS"),
+    "MOST_RUNS": (deferral, "MOST_RUNS"),
+    "PAGE": (scan, "PAGE"),
+    "NOTES_PER_READ": (inbox, "NOTES_PER_READ"),
+    "LOOKUPS_PER_READ": (inbox, "LOOKUPS_PER_READ"),
+    "NEW_RUNS_PER_PASS": (inbox, "NEW_RUNS_PER_PASS"),
+    "FIRES_PER_VISIT": (due_times, "FIRES_PER_VISIT"),
+    "CROWDED_COMMIT": (journal, "CROWDED_COMMIT"),
+    "CROWD": (sending, "CROWD"),
+    "PORTION": (fan_out, "PORTION"),
+    "RUNS_PER_READ": (timers, "RUNS_PER_READ"),
+    "RETRY_CROWD": (retries, "CROWD"),
+    "EXACT_STARTS": (places, "EXACT_STARTS"),
+    "MAX_SHARDS": (fires, "MAX_SHARDS"),
 }
-"""Those that a history may turn down, each with its module."""
+"""Those that a history may turn down, each with its module and its name there."""
 
 
 class World:
@@ -58,10 +64,12 @@ class World:
         self.clock_offset = START
         self.outage_until = 0
         self.results_on_their_way = 0
+        self.calls_under_way = 0
         self.numbers = count(1)
         self.tasks = {}
         self._calm_from = 0
         self._executions = Counter()
+        self._results = Counter()
         conn.raw.create_function("database_time", 0, lambda: self.clock)
         conn.raw.create_function("true_time", 0, lambda: self.time)
 
@@ -93,10 +101,28 @@ class World:
         return choices[int(self.chance.random() * len(choices))]
 
     def behaviour(self, job):
-        """How long the job's next run takes, how it ends, and whether it ignores a stop."""
+        """How long the job's next run takes, how it ends, whether it ignores a stop, and any choice of retry."""
         runs = self.history["jobs"][job]["runs"]
         self._executions[job] += 1
         return runs[(self._executions[job] - 1) % len(runs)]
+
+    def result_of(self, execution):
+        """A number in the job's `returns` is a list of so many items, each like no other."""
+        returns = self.history["jobs"][execution.job].get("returns", [None])
+        self._results[execution.job] += 1
+        match returns[(self._results[execution.job] - 1) % len(returns)]:
+            case int(length):
+                return [{"of": execution.run_id, "item": index} for index in range(length)]
+            case "long":
+                return [f"{execution.run_id} {index} " + "\u00e9" * 1000 for index in range(3)]
+            case "object":
+                return {"of": execution.run_id}
+        return None
+
+    def note_where_stored(self, run_id):
+        is_timer = self.query("SELECT 1 FROM tw_timers WHERE run_id = ? AND is_pending", run_id)
+        is_run = self.query("SELECT 1 FROM tw_runs WHERE id = ?", run_id)
+        self.facts.places.append((run_id, self.time, bool(is_timer), bool(is_run)))
 
     def query(self, text, *values):
         return self.conn.raw.execute(text, values).fetchall()
@@ -186,8 +212,11 @@ class World:
                 node.host.check()
 
     def _is_over(self):
-        is_open = "SELECT 1 FROM tw_runs WHERE finished_at IS NULL UNION ALL SELECT 1 FROM tw_notes LIMIT 1"
-        is_busy = self.results_on_their_way or any(each.is_busy for each in self.executors.values())
+        open_rows = ("tw_runs WHERE finished_at IS NULL", "tw_notes", "tw_timers WHERE is_pending")
+        is_open = " UNION ALL ".join(f"SELECT 1 FROM {rows}" for rows in open_rows) + " LIMIT 1"
+        is_busy = (
+            self.results_on_their_way or self.calls_under_way or any(each.is_busy for each in self.executors.values())
+        )
         is_unstored = any(node.host.dirty or node.host.waiting_since for node in self.live_nodes())
         is_past_the_end = self.clock > START + self.history["ends_at"]
         return self.is_calm and is_past_the_end and not (is_busy or is_unstored or self.query(is_open))
@@ -198,6 +227,9 @@ class World:
         facts = self.facts
         facts.rows = [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in found]
         facts.losses, facts.ended = self.query("SELECT * FROM losses"), self.time
+        facts.first_plans = {run_id: plan for run_id, *plan in self.query("SELECT * FROM first_plans")}
+        for table in ("tw_timers", "tw_timer_counts"):
+            facts.timers_left += [f"{row} in {table}" for row in self.query(f"SELECT * FROM {table}")]
         facts.errors += [f"a note was never applied: {body}" for (body,) in self.query("SELECT body FROM tw_notes")]
 
 
@@ -230,7 +262,7 @@ def play(history, transitions=None):
         (pacing, "perf_counter", loop.time),
         (lease, "secrets", SimpleNamespace(token_hex=lambda _: f"node{next(world.numbers):04}")),
         (lifecycle, "_move", counted_move),
-        *((LIMITS[name], name, value) for name, value in history["limits"].items()),
+        *((*LIMITS[name], value) for name, value in history["limits"].items()),
     ]
     with ExitStack() as stack:
         for module, name, value in replaced:

@@ -3,7 +3,7 @@
 import math
 
 from tests.simulation.facts import START
-from tests.simulation.model.story import DUE_TIMES, RETRIED, SCHEDULES, SLACK_MS, describe, fire_of, period_of
+from tests.simulation.model.story import DUE_TIMES, SCHEDULES, SLACK_MS, describe, fire_of, period_of
 
 XXL_PATIENCE_MS = 90_000
 
@@ -30,7 +30,7 @@ def the_record_is_what_executors_saw(story):
         elif row.finished_at is not None and row.state not in _true_states(story, execution):
             yield f"{describe(row)} ended as {execution.outcome} at {execution.ended} on {execution.executor}"
     for row in story.rows.values():
-        has_run = row.state == "succeeded" or row.reason == "handler_error"
+        has_run = (row.state == "succeeded" and row.shard_total > 0) or row.reason == "handler_error"
         if has_run and row.id not in story.execution_of:
             yield f"{describe(row)} reached no executor"
 
@@ -97,6 +97,12 @@ def _is_rightly_dropped(story, row):
             return row.id in story.lost_at
         case ("killed", "kill"):
             return bool(story.requests("kill", job))
+        case ("killed", "cancelled"):
+            return any(each.value == row.id for each in story.requests("kill", job))
+        case ("skipped", "cancelled"):
+            return bool(story.requests("cancel", job))
+        case ("succeeded", None) | ("failed", "bad_items"):  # its list is checked with the fan-outs
+            return row.shard_total == 0
         case ("skipped", "overlap"):
             has_company = any(fire_of(other) != fire_of(row) for other in story.rows_of[job]) or row.shard_total > 1
             return story.ever(job, "overlap", "skip") and has_company
@@ -119,7 +125,7 @@ def _is_rightly_dropped(story, row):
             return story.kind(row.executor) == "xxl" and any("timeout" in spec for spec in specs)
         case ("failed", "refused"):
             return story.kind(row.executor) == "xxl" and not story.facts.executors[row.executor].has_queue
-        case ("failed", "no_executor") if _has_chosen_executor(story, row):
+        case ("failed", "no_executor") if has_chosen_executor(story, row):
             return True
         case ("missed", "no_executor"):
             return stems_from_schedule and (row.cause == "parent" or story.ever(job, "misfire", "catch_up"))
@@ -128,7 +134,7 @@ def _is_rightly_dropped(story, row):
     return False
 
 
-def _has_chosen_executor(story, row):
+def has_chosen_executor(story, row):
     return any(
         each.value["params"] == row.params and each.value["executor"] for each in story.requests("trigger", row.job)
     )
@@ -148,25 +154,10 @@ def _is_past_its_grace(story, row, specs):
     return row.finished_at >= (row.last_due_at or row.due_at) + min(graces, default=math.inf)
 
 
-def what_went_wrong_is_retried(story):
-    for rows in story.shards.values():
-        last, job = rows[-1], rows[-1].job
-        tries = sum(row.state != "skipped" for row in rows)
-        if last.state not in RETRIED or tries > min(spec["retries"] for spec in story.specs(job)):
-            continue
-        is_called_off = (
-            story.requests("kill", job) or story.ever(job, "overlap", "replace") or story.may_be_stopped(job)
-        )
-        has_come_back = any(each.id in story.lost_at and each.state != "lost" for each in story.rows_of[job])
-        if not (is_called_off or has_come_back or _has_chosen_executor(story, last) or story.reruns(last)):
-            yield f"{describe(last)} was not retried"
-
-
 CHECKS = [
     no_error_is_logged,
     every_run_ends,
     the_record_is_what_executors_saw,
     a_healthy_run_is_not_given_up,
     what_did_not_start_says_why,
-    what_went_wrong_is_retried,
 ]

@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 
 from tests.simulation.facts import START
-from tests.simulation.model.story import DUE_TIMES, WENT_WRONG, describe, fire_of, period_of
+from tests.simulation.model.story import DUE_TIMES, WENT_WRONG, describe, fire_of, period_of, workflow_of
 
 TIMING = ("every", "cron", "fixed_delay", "at", "start_at", "end_at", "jitter")
 FOR_A_PARENT = ("parent_failed", "parent_succeeded", "parent_skipped", "undecided")
@@ -80,7 +80,7 @@ def a_corrected_clock_leaves_no_future(story):
         if by_ms < -600_000 and not story.is_troubled(story.settled(at) + 1, math.inf):
             offset = START + sum(by for _, by in story.facts.clock_steps)
             for row in story.rows.values():
-                is_ahead = row.due_at > offset + story.settled(at) and row.asked_at is None
+                is_ahead = row.due_at > offset + story.settled(at) and row.asked_at is None and not story.reruns(row)
                 if is_ahead and row.state == "missed" and row.finished_at > offset + story.facts.ended + 86_400_000:
                     yield f"{describe(row)} stayed on record when the clock was set back"
 
@@ -88,11 +88,9 @@ def a_corrected_clock_leaves_no_future(story):
 def what_was_asked_for_is_on_record(story):
     for job in story.jobs:
         fires = Counter(rows[0].params for rows in story.fires.values() if rows[0].job == job)
-        for request in (*story.requests("trigger", job), *story.requests("backfill", job)):
-            found = fires[request.value["params"]]
-            expected = request.answer if request.verb == "backfill" else 1
-            if found != expected if request.is_confirmed else expected and found > expected:
-                yield f"the {request.value['params']} of {job} made {found} fires, not {expected}"
+        for request in story.requests("backfill", job):
+            if request.is_confirmed and (found := fires[request.value["params"]]) != request.answer:
+                yield f"the {request.value['params']} of {job} made {found} fires, not {request.answer}"
         for request in story.requests("rerun", job):
             row = story.rows.get(request.value)
             if request.is_confirmed and row and story.shard_of(row)[-1] is row and row.id not in story.lost_at:
@@ -102,8 +100,20 @@ def what_was_asked_for_is_on_record(story):
 def every_shard_is_there(story):
     for rows in story.fires.values():
         last = rows[-1]
-        if missing := set(range(last.shard_total)) - {row.shard_index for row in rows}:
+        missing = set(range(last.shard_total)) - {row.shard_index for row in rows}
+        if missing and not _are_stood_for(story, rows, missing):
             yield f"{describe(last)} is one of {last.shard_total}, and shards {missing} are not on record"
+
+
+def _are_stood_for(story, rows, missing):
+    """The last shard of a fan-out in portions, if it ends unsent, stands for the items that had no run yet."""
+    total = rows[-1].shard_total
+    is_in_portions = "for_each" in story.jobs[rows[0].job]["spec"] and total > story.history["limits"].get(
+        "PORTION", 2000
+    )
+    last = [row for row in rows if row.shard_index == total - 1]
+    is_unsent = last and not any(row.id in story.execution_of or row.state == "succeeded" for row in last)
+    return is_in_portions and is_unsent and missing == set(range(min(missing), total - 1))
 
 
 # Workflows
@@ -131,6 +141,7 @@ def _may_have_been(story, rows, at):
     """The endings that the fire may have had by this time, going by what executors saw."""
     seen = [(row, story.execution_of.get(row.id)) for row in rows]
     done = {row.shard_index for row, each in seen if each and each.outcome == "succeeded" and each.ended <= at}
+    done |= {0 for row in rows if row.state == "succeeded" and row.shard_total == 0}
     found = {"succeeded"} if done >= {row.shard_index for row in rows} else set()
     for row, each in seen:
         is_over = each is None or (each.ended is not None and each.ended <= at)
@@ -141,14 +152,14 @@ def _may_have_been(story, rows, at):
     return found
 
 
-def _workflow(row):
-    """A scheduled fire has the key 0, and those that follow it 1."""
-    return row.due_at, max(row.fire_key, 1)
-
-
 def _followed(story, row):
     """The workflow of the parents' fires that this one follows."""
     return row.due_at, json.loads(row.inputs or "{}").get("parent_key") or max(row.fire_key, 1)
+
+
+def _is_cancelled(rows):
+    """No child follows a timer that was called off, unless somebody has it run after all."""
+    return all(row.reason == "cancelled" for row in rows)
 
 
 def _parents_fires(story, job):
@@ -156,8 +167,8 @@ def _parents_fires(story, job):
     names = [name.partition("/")[2] for name in story.jobs[job]["spec"].get("depends_on", ())]
     found = defaultdict(dict)
     for _, rows in sorted(story.fires.items()):
-        if rows[0].job in names:
-            found[_workflow(rows[0])].setdefault(rows[0].job, []).append(rows)
+        if rows[0].job in names and not _is_cancelled(rows):
+            found[workflow_of(rows[0])].setdefault(rows[0].job, []).append(rows)
     return names, found
 
 
@@ -206,6 +217,13 @@ def a_step_stays_undecided_only_for_want_of_a_parent(story):
                 yield f"{describe(rows[0])} is undecided, although all its parents have ended"
 
 
+def no_child_follows_a_cancelled_timer(story):
+    cancelled = {workflow_of(rows[0]): rows[0] for rows in story.fires.values() if _is_cancelled(rows)}
+    for row in story.rows.values():
+        if row.cause == "parent" and (timer := cancelled.get(_followed(story, row))):
+            yield f"{describe(row)} follows {describe(timer)}"
+
+
 def children_follow_their_parents(story):
     for job, entry in story.jobs.items():
         names, workflows = _parents_fires(story, job)
@@ -238,5 +256,6 @@ CHECKS = [
     a_child_starts_only_when_it_should,
     a_failure_step_needs_a_failure,
     children_follow_their_parents,
+    no_child_follows_a_cancelled_timer,
     a_step_stays_undecided_only_for_want_of_a_parent,
 ]

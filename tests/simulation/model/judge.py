@@ -1,9 +1,9 @@
 """The model of Tickwheel's promises. It imports nothing from Tickwheel."""
 
-from tests.simulation.model import endings, fires, starts, waits
+from tests.simulation.model import endings, fan_outs, fires, limits, retries, starts, timers, waits
 from tests.simulation.model.story import Story
 
-CHECKS = [*endings.CHECKS, *starts.CHECKS, *fires.CHECKS, *waits.CHECKS]
+CHECKS = [check for part in (endings, starts, retries, fires, timers, fan_outs, limits, waits) for check in part.CHECKS]
 
 
 def judge(history, facts):

@@ -4,7 +4,7 @@ import math
 from itertools import combinations
 
 from tests.simulation.facts import START
-from tests.simulation.model.story import DUE_TIMES, RETRIED, describe, fire_of
+from tests.simulation.model.story import DUE_TIMES, describe, fire_of
 
 
 def _started(story):
@@ -33,17 +33,6 @@ def nothing_starts_early(story):
             yield f"{describe(row)} started at {execution.clock - START}"
 
 
-def a_retry_waits_for_its_delay(story):
-    for execution, row in _started(story):
-        tried = [each for each in story.shard_of(row) if each.attempt < row.attempt and each.state != "skipped"]
-        if not tried or story.reruns(row) or any(each.id in story.lost_at for each in tried):
-            continue
-        delays = (spec["retry_delay"] * spec["retry_backoff"] ** (len(tried) - 1) for spec in story.specs(row.job))
-        steps_ms = sum(abs(by_ms) for _, by_ms in story.facts.clock_steps)
-        if execution.clock + steps_ms < tried[-1].finished_at + min(delays):
-            yield f"{describe(row)} started {execution.clock - tried[-1].finished_at} ms after the attempt before"
-
-
 def stop_means_stop(story):
     for execution, row in _started(story):
         at, job, app = execution.got, row.job, story.jobs[row.job]["app"]
@@ -67,9 +56,15 @@ def _may_pass_a_pause(story, row, at):
         return story.ever(row.job, "depends_while_paused", True)
     asked = [each for each in story.requests(row.cause, row.job) if each.value["params"] == row.params]
     return any(
-        not each.value.get("by_app") and True in story.values("pause", row.job, each.began, min(each.ended, at))
+        _is_a_persons_for_now(story, each) and True in story.values("pause", row.job, each.began, min(each.ended, at))
         for each in asked
     )
+
+
+def _is_a_persons_for_now(story, request):
+    at_ms = request.value.get("at_ms")
+    is_later = request.value.get("after_ms") or (at_ms and START + at_ms > story.highest_clock(request.ended))
+    return not (request.value.get("by_app") or is_later)
 
 
 def no_due_time_starts_in_a_blackout(story):
@@ -92,22 +87,22 @@ def a_run_goes_where_it_may(story):
                 yield f"{describe(row)} went to {execution.executor}, and not to {chosen}"
 
 
-def _is_beyond_control(story, execution, at):
+def is_beyond_control(story, execution, at):
     """The exceptions to the promise. Whether the run was rightly given up is checked elsewhere."""
     is_unstoppable = execution.is_stubborn and execution.was_told_to_stop
     return is_unstoppable or story.lost_at.get(execution.run_id, math.inf) <= at
 
 
-def _worked(story):
+def worked(story):
     """Each with when its handler began and ended."""
     going = [(each, row) for each, row in _started(story) if each.began is not None]
     return sorted(going, key=lambda pair: pair[0].began)
 
 
 def no_overlap_means_no_overlap(story):
-    worked = _worked(story)
+    going = worked(story)
     for job in story.jobs:
-        for (first, one), (second, other) in combinations([pair for pair in worked if pair[1].job == job], 2):
+        for (first, one), (second, other) in combinations([pair for pair in going if pair[1].job == job], 2):
             is_same_work = fire_of(one) == fire_of(other)
             if (first.ended is not None and first.ended <= second.began) or second.ended == second.began:
                 continue
@@ -118,34 +113,24 @@ def no_overlap_means_no_overlap(story):
                 spec["overlap"] != "allow" and (spec["overlap_scope"] == "cluster" or first.executor == second.executor)
                 for spec in specs
             )
-            if is_forbidden and not any(_is_beyond_control(story, each, second.began) for each in (first, second)):
+            if is_forbidden and not any(is_beyond_control(story, each, second.began) for each in (first, second)):
                 yield f"{describe(other)} began at {second.began}, beside {describe(one)}"
 
 
 def an_apps_limit_holds(story):
     for app, settings in story.history["apps"].items():
         if limit := settings.get("max_concurrent"):
-            own = [each for each, row in _worked(story) if story.jobs[row.job]["app"] == app]
+            own = [each for each, row in worked(story) if story.jobs[row.job]["app"] == app]
             for execution in own:
                 at = execution.began
                 going = [each for each in own if each.began <= at and (each.ended is None or at < each.ended)]
-                if sum(not _is_beyond_control(story, each, at) for each in going) > limit:
+                if sum(not is_beyond_control(story, each, at) for each in going) > limit:
                     yield f"at {at}, app {app} ran {[each.run_id for each in going]}, with a limit of {limit}"
-
-
-def only_what_went_wrong_is_retried(story):
-    for _, row in _started(story):
-        tried = [each for each in story.shard_of(row) if each.attempt < row.attempt and each.state != "skipped"]
-        is_plain = not story.reruns(row) and not any(each.id in story.lost_at for each in tried)
-        if tried and is_plain and tried[-1].state not in RETRIED:
-            yield f"{describe(row)} started after {describe(tried[-1])}"
 
 
 CHECKS = [
     no_run_starts_twice,
     nothing_starts_early,
-    a_retry_waits_for_its_delay,
-    only_what_went_wrong_is_retried,
     stop_means_stop,
     no_due_time_starts_in_a_blackout,
     a_run_goes_where_it_may,

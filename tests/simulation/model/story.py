@@ -82,6 +82,14 @@ class Story:
     def shard_of(self, row):
         return self.shards[*fire_of(row), row.shard_index]
 
+    def fires_with(self, job, params):
+        return [rows for (name, *_), rows in self.fires.items() if name == job and rows[0].params == params]
+
+    def first_start(self, row):
+        """When an executor first got a run of the row's fire."""
+        started = (self.execution_of.get(each.id) for each in self.fires[fire_of(row)])
+        return min((execution.got for execution in started if execution), default=math.inf)
+
     def kind(self, executor):
         return self.facts.executors[executor].kind
 
@@ -129,6 +137,11 @@ class Story:
 
 def fire_of(row):
     return row.job, row.due_at, row.fire_key
+
+
+def workflow_of(row):
+    """A scheduled fire has the key 0, and those that follow it 1."""
+    return row.due_at, max(row.fire_key, 1)
 
 
 def merged(stretches, gap=0):

@@ -16,7 +16,7 @@ def _is_connected(story, name, start, end):
     return is_there and is_unbroken and not story.is_troubled(start, end)
 
 
-def _takers(story, job, start, end):
+def takers(story, job, start, end):
     """The executors that could certainly be sent the job's runs all through the stretch."""
     handlers = {spec.get("handler", "script:shell") for spec in story.specs(job, start, end)}
     return [
@@ -30,7 +30,7 @@ def _takers(story, job, start, end):
     ]
 
 
-def _is_particular(story, row):
+def is_particular(story, row):
     """Whether it may have to wait although an executor is there."""
     is_chosen = any(each.value["executor"] for each in story.requests("trigger", row.job))
     return is_chosen or story.ever(row.job, "route", "busyover") or story.ever(row.job, "route", "broadcast")
@@ -40,8 +40,8 @@ def no_run_lacks_an_executor_that_is_there(story):
     for row in story.rows.values():
         if row.reason == "no_executor" and row.finished_at and not story.facts.clock_steps:
             at = row.finished_at - START
-            if not _is_particular(story, row) and (takers := _takers(story, row.job, at - SLACK_MS, at + SLACK_MS)):
-                yield f"{describe(row)} was ended at {at}, with {takers[0]} there"
+            if not is_particular(story, row) and (there := takers(story, row.job, at - SLACK_MS, at + SLACK_MS)):
+                yield f"{describe(row)} was ended at {at}, with {there[0]} there"
 
 
 def no_run_waits_for_nothing(story):
@@ -54,12 +54,14 @@ def no_run_waits_for_nothing(story):
         row, at = story.rows.get(execution.run_id), execution.got
         if not row or row.attempt > 1 or row.cause not in ("schedule", "trigger") or facts.clock_steps:
             continue
+        if any("rate" in spec for spec in story.specs(row.job)):  # the passing of time makes way for it
+            continue
         start, own = (
             row.due_at - START,
             [each for each in facts.executors.values() if each.app == story.jobs[row.job]["app"]],
         )
-        is_steady = all(each.kind == "native" and not each.absences for each in own) and not _is_particular(story, row)
-        if is_steady and at > start + SLACK_MS and _takers(story, row.job, at - 2 * SLACK_MS, at):
+        is_steady = all(each.kind == "native" and not each.absences for each in own) and not is_particular(story, row)
+        if is_steady and at > start + SLACK_MS and takers(story, row.job, at - 2 * SLACK_MS, at):
             is_crowded = any(each.got < at and (each.ended or math.inf) > at - SLACK_MS for each in facts.executions)
             if not is_crowded and not any(at - SLACK_MS <= moment <= at for moment in moments):
                 yield f"{describe(row)} waited until {at}"
