@@ -17,13 +17,13 @@ from tickwheel.store.sql.dialects.base import Dialect
 from tickwheel.store.sql.dialects.sqlite import Sqlite
 
 # A run that was lost may not stay so, and the model must know of every time that one was.
-# Nor does a retry's row keep the time for which it was first planned.
+# Nor does the row of a retry or a timer keep when it was made, and for which time.
 NOTE_CHANGES = """
     CREATE TABLE losses (run_id, reason, at);
     CREATE TRIGGER note_loss AFTER UPDATE OF state ON tw_runs WHEN new.state = 'lost' AND old.state != 'lost'
     BEGIN INSERT INTO losses VALUES (new.id, new.reason, true_time()); END;
     CREATE TABLE first_plans (run_id, ready_at, stored_at);
-    CREATE TRIGGER note_plan AFTER INSERT ON tw_runs WHEN new.attempt > 1
+    CREATE TRIGGER note_plan AFTER INSERT ON tw_runs WHEN new.attempt > 1 OR new.cause = 'trigger'
     BEGIN INSERT INTO first_plans VALUES (new.id, new.ready_at, database_time()); END;
 """
 

@@ -77,6 +77,15 @@ def a_timer_waits_for_its_time(story):
                     yield f"{describe(row)} is later than it was set at {request.began}: {request.value}"
 
 
+def a_timer_becomes_a_run_on_time(story):
+    if not story.facts.clock_steps and max(story.history["latencies"]) < SLACK_MS // 50:
+        for row in (row for row in story.rows.values() if row.cause == "trigger" and row.attempt == 1):
+            made_at = story.facts.first_plans[row.id][1] - START
+            is_split = row.shard_index > 0  # a broadcast gets further shards as executors come
+            if made_at > story.settled(row.due_at - START) and not is_split:
+                yield f"{describe(row)} was made only at {made_at}"
+
+
 def a_timer_is_moved_and_not_doubled(story):
     for job, sets, _ in _by_name(story):
         for later in (each for each in sets if each.is_confirmed and not each.is_in_doubt):
@@ -126,6 +135,7 @@ CHECKS = [
     a_trigger_makes_one_fire,
     a_batch_is_all_or_nothing,
     a_timer_waits_for_its_time,
+    a_timer_becomes_a_run_on_time,
     a_timer_is_moved_and_not_doubled,
     a_cancelled_timer_never_starts,
     a_pending_timer_has_no_run_yet,
