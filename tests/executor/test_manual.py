@@ -11,6 +11,7 @@ import typer.main
 from tests.executor.harness import EXAMPLES, App
 from tickwheel import cli, wire
 from tickwheel.cli.jobsfile import read_jobs_file
+from tickwheel.executor.command import make_parser
 from tickwheel.model.documents import DOCUMENT, validate
 
 ROOT = EXAMPLES.parent
@@ -92,6 +93,9 @@ def test_every_command_parses(arguments, monkeypatch, tmp_path):
     monkeypatch.setenv("TICKWHEEL_XXL_DB", "mysql://reader@127.0.0.1/xxl_job")
     (tmp_path / "jobs.yaml").touch()
     command, words = typer.main.get_command(cli.app), [word.replace("ID", "1") for word in arguments]
+    if words[0] == "executor":
+        assert not make_parser().parse_known_args(words[1:])[1]
+        return
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     with command.make_context("tickwheel", words) as context:

@@ -1,16 +1,16 @@
 """All that commands print goes through here, so that users' text is never read as markup or terminal escapes."""
 
 import json
-import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
+from tickwheel.terminal import UNSAFE, harmless
+from tickwheel.terminal import note as note
+from tickwheel.terminal import say as say
+
 T = TypeVar("T")
 
-# Control characters but for tab and newline, the marks that reorder a line, and what UTF-8 cannot hold.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATE_STYLES = {
     **dict.fromkeys(("succeeded", "active", "online", "ok"), "green"),
     **dict.fromkeys(("failed", "timed_out", "lost", "missed", "offline", "problem"), "red"),
@@ -18,19 +18,6 @@ _STATE_STYLES = {
     "warning": "yellow",
     "running": "cyan",
 }
-
-
-def harmless(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def say(text: str = "", end: str = "\n") -> None:
-    print(harmless(text), end=end, flush=True)
-
-
-def note(text: str) -> None:
-    """Tell the person, on stderr, so that a script's output stays clean."""
-    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def plain(value: object) -> Any:
@@ -42,7 +29,7 @@ def plain(value: object) -> Any:
 
 def print_json(value: object) -> None:
     text = json.dumps(plain(value), indent=2, ensure_ascii=False)
-    print(_UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+    print(UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
 def report(value: object, sentence: str, as_json: bool) -> None:
