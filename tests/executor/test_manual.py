@@ -92,6 +92,7 @@ def test_every_command_parses(arguments, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TICKWHEEL_XXL_DB", "mysql://reader@127.0.0.1/xxl_job")
     (tmp_path / "jobs.yaml").touch()
+    (tmp_path / "orders.jsonl").touch()
     command, words = typer.main.get_command(cli.app), [word.replace("ID", "1") for word in arguments]
     if words[0] == "executor":
         assert not make_parser().parse_known_args(words[1:])[1]
