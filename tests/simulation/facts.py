@@ -89,7 +89,7 @@ class Facts:
     losses: list = field(default_factory=list)
     """Each time that a run was stored as lost: its id, the reason, and when."""
     first_plans: dict = field(default_factory=dict)
-    """By the id of each further attempt and triggered run: from when it was first stored as ready, and the clock then."""
+    """By the id of each retry and triggered run: from when it was first stored as ready, and the clock then."""
     places: list = field(default_factory=list)
     """As each trigger was answered: its run's id, when, and whether that was stored as a pending timer and as a run."""
     timers_left: list = field(default_factory=list)
