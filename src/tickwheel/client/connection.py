@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 import urllib3
-from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ValidationError
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationParseError
 
 from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable, error_for
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import (
     Page,
 )
@@ -175,8 +176,8 @@ def timer_path(app: str, job: str, timer: str) -> str:
     return f"{job_path(app, job)}/timers/{quote(timer_name(timer), safe='')}"
 
 
-_cached_adapter = cache(TypeAdapter)
+_cached_adapter = cache(Adapter)
 
 
-def _adapter(kind: type[T]) -> TypeAdapter[T]:
-    return cast(TypeAdapter[T], _cached_adapter(cast(Any, kind)))
+def _adapter(kind: type[T]) -> Adapter[T]:
+    return cast(Adapter[T], _cached_adapter(cast(Any, kind)))

@@ -7,12 +7,11 @@ from itertools import islice
 from types import NoneType
 from typing import Any, Literal, TypeVar
 
-from pydantic import TypeAdapter
-
 from tickwheel.client.alerts import AlertCalls
 from tickwheel.client.connection import app_path, job_path, segment
 from tickwheel.client.triggers import TriggerCalls
 from tickwheel.errors import Unavailable
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.apps import AppInfo, ExecutorInfo, NodeInfo
 from tickwheel.model.calendars import CalendarDay, CalendarInfo
 from tickwheel.model.cluster import ClusterInfo
@@ -43,7 +42,7 @@ from tickwheel.model.why import Explanation
 
 T = TypeVar("T")
 
-_BODY = TypeAdapter(JobBody)
+_BODY = Adapter(JobBody)
 
 
 class Client(AlertCalls, TriggerCalls):
@@ -270,4 +269,4 @@ def _page(limit: int | None) -> int:
 
 
 def _body(kind: type[T], **fields: object) -> T:
-    return validate(TypeAdapter(kind), fields)
+    return validate(Adapter(kind), fields)

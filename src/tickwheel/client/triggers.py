@@ -6,15 +6,14 @@ from datetime import datetime, timedelta
 from itertools import islice
 from types import NoneType
 
-from pydantic import TypeAdapter
-
 from tickwheel.client.connection import Connection, job_path, timer_path
 from tickwheel.errors import NotFound
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import MAX_PAGE, Page, Runs, validate
 from tickwheel.model.runs import RunInfo
 from tickwheel.model.tasks import FireStatus, RunIds, ShardResult, TimerInfo, Trigger, Triggers
 
-_TRIGGER, _TRIGGERS = TypeAdapter(Trigger), TypeAdapter(Triggers)
+_TRIGGER, _TRIGGERS = Adapter(Trigger), Adapter(Triggers)
 
 
 class TriggerCalls(Connection):

@@ -1,6 +1,9 @@
 """A program's own objects as JSON, and back."""
 
+import functools
+import importlib.util
 import inspect
+import json
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -8,7 +11,7 @@ from typing import Any
 
 from tickwheel.errors import Invalid
 
-_MASK = b'"**********"'
+_MASK = "*" * 10
 
 
 def to_json(value: object) -> str:
@@ -18,14 +21,22 @@ def to_json(value: object) -> str:
     try:
         if isinstance(value, Iterator):
             raise ValueError(f"a {type(value).__name__} can be read only once; make it a list")
-        text = pydantic_core.to_json(value)
+        text = pydantic_core.to_json(value, fallback=_from_pydantic_1)
         if b"NaN" in text or b"Infinity" in text or text.count(b"[") + text.count(b"{") > 100:
             pydantic_core.from_json(text, allow_inf_nan=False)  # which also bounds the nesting
     except ValueError as error:
         raise Invalid(f"it cannot be written as JSON: {error}") from None
-    if _MASK in text and "Secret" in repr(value):
+    if _MASK.encode() in text and "Secret" in repr(value):
         raise Invalid("it holds a secret, which would arrive as asterisks; keep secrets in the executor's environment")
     return text.decode()
+
+
+def _from_pydantic_1(value: Any) -> object:
+    if hasattr(value, "get_secret_value"):
+        return _MASK
+    if hasattr(value, "parse_obj"):
+        return json.loads(value.json(by_alias=True))
+    raise ValueError(f"JSON has no form for a {type(value).__name__}")
 
 
 def params_text(params: object) -> str:
@@ -39,19 +50,46 @@ def annotation_of(function: Callable[..., Any], annotation: object) -> Any:
     return typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))["it"]
 
 
+def json_reader(kind: Any, *, forbid: bool = False) -> Callable[[str], Any]:
+    """Reads JSON as a type of the application's: with its pydantic 2, which knows the most types, if it has that.
+
+    With `forbid`, an unknown field is an error. Raises `Invalid` for a type that cannot be read.
+    """
+    from tickwheel.model.adapter import Adapter, is_pydantic_1
+
+    pydantic: Any = importlib.import_module("pydantic") if importlib.util.find_spec("pydantic") else None
+    if not hasattr(pydantic, "TypeAdapter") or any(map(is_pydantic_1, (kind, *typing.get_args(kind)))):
+        return Adapter(kind, forbid=forbid).validator.validate_json
+    try:
+        read: Callable[..., Any] = pydantic.TypeAdapter(kind).validate_json
+    except pydantic.PydanticUserError as error:
+        raise Invalid(str(error).splitlines()[0]) from None
+    if forbid and "extra" not in inspect.signature(read).parameters:  # before pydantic 2.12
+        return functools.partial(_read_known_fields, read)
+    return functools.partial(read, extra="forbid") if forbid else read
+
+
+def _read_known_fields(read: Callable[[str], Any], text: str) -> Any:
+    from tickwheel.model.adapter import refuse_unknown
+
+    value = read(text)
+    refuse_unknown(type(value), json.loads(text))
+    return value
+
+
 def result_reader(function: Callable[..., Any]) -> Callable[[Any], Any]:
     """Turns a result, as plain JSON data, into the type that the function says it returns."""
-    from pydantic import PydanticUserError, TypeAdapter, ValidationError
+    from pydantic_core import ValidationError
 
     annotation = inspect.signature(function).return_annotation
     try:
-        adapter = TypeAdapter(Any if annotation is inspect.Signature.empty else annotation_of(function, annotation))
-    except (NameError, PydanticUserError):
-        adapter = TypeAdapter(Any)
+        read_json = json_reader(Any if annotation is inspect.Signature.empty else annotation_of(function, annotation))
+    except (NameError, Invalid):
+        read_json = json.loads
 
     def read(value: Any) -> Any:
         try:
-            return None if value is None else adapter.validate_json(to_json(value))
+            return None if value is None else read_json(to_json(value))
         except ValidationError as error:
             raise Invalid(f"the result does not fit the handler's return type: {error}") from None
 

@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, TypeAdapter
-from pydantic.dataclasses import dataclass
-
 from tickwheel.errors import Invalid
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.codes import Code
-from tickwheel.model.fields import STRICT, Duration, Name, Prose, Stripped, Token
+from tickwheel.model.fields import Duration, Name, Prose, Stripped, Token
+from tickwheel.model.rules import After, Before, Limit, checked
 from tickwheel.model.values import excerpt, format_duration
 
 MAX_CHANNELS = 200
@@ -45,32 +44,30 @@ def _long_enough(duration: timedelta) -> timedelta:
     return duration
 
 
-NotAUrl = BeforeValidator(_not_a_url)
-OrChannels = BeforeValidator(lambda value: {"channels": value} if isinstance(value, str | list) else value)
+NotAUrl = Before(_not_a_url)
+OrChannels = Before(lambda value: {"channels": value} if isinstance(value, str | list) else value)
 """`alerts: [ops]` is short for `alerts: {channels: [ops]}`."""
-MailAddress = Annotated[str, Stripped, AfterValidator(_mail_address)]
-Wait = Annotated[Duration, AfterValidator(_long_enough)]
+MailAddress = Annotated[str, Stripped, After(_mail_address)]
+Wait = Annotated[Duration, After(_long_enough)]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Audience:
     """Who is told. What a job leaves out is its app's, and what the app leaves out is the cluster's."""
 
-    channels: Annotated[tuple[Annotated[Name, NotAUrl], ...], Field(max_length=20), BeforeValidator(_listed)] | None = (
-        None
-    )
-    mail_to: Annotated[tuple[MailAddress, ...], Field(max_length=100), BeforeValidator(_listed)] | None = None
+    channels: Annotated[tuple[Annotated[Name, NotAUrl], ...], Limit(max_length=20), Before(_listed)] | None = None
+    mail_to: Annotated[tuple[MailAddress, ...], Limit(max_length=100), Before(_listed)] | None = None
     """These get mail besides, through the first mail channel among `channels`, or else in the cluster."""
     remind_every: Wait | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class JobAlerts(Audience):
     running_longer_than: Wait | None = None
     no_success_for: Wait | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class AppAlerts(Audience):
     no_executor_for: Wait | None = None
 
@@ -82,25 +79,25 @@ class ChannelKind(StrEnum):
     """Any other service that Apprise knows."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class ChannelBody:
     description: Prose = ""
     default: bool = False
     """It hears of the jobs and apps that name no channels."""
-    url: (
-        Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f]+$", max_length=4000)] | None
-    ) = field(default=None, repr=False)
+    url: Annotated[str, Limit(strip_whitespace=True, pattern=r"^[^\x00-\x1f]+$", max_length=4000)] | None = field(
+        default=None, repr=False
+    )
     """Left out, it stays as it is, and so does the secret."""
     secret: Token | None = field(default=None, repr=False)
     """Makes it a signed webhook."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class ChannelEntry(ChannelBody):
     name: Annotated[Name, NotAUrl]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class ChannelInfo:
     name: str
     description: str
@@ -115,12 +112,12 @@ class ChannelInfo:
     """Why the latest try failed, if it did."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class ChannelTest:
     mail_to: MailAddress | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Tested:
     delivered: bool
     error: str | None
@@ -156,7 +153,7 @@ class Resolution(StrEnum):
     BY_HAND = "by_hand"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class IncidentInfo:
     """About a job, or a whole app (`job` is null), or a calendar or the cluster (`app` is null too)."""
 
@@ -193,7 +190,7 @@ class EventKind(StrEnum):
     TEST = "test"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Event:
     """One piece of news. It keeps its id however often it is sent."""
 
@@ -203,7 +200,7 @@ class Event:
     incident: IncidentInfo | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Silence:
     """Of a job, of an app with its jobs, or with neither of the whole cluster."""
 
@@ -217,7 +214,7 @@ class Silence:
             raise Invalid("job needs its app")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class SilenceInfo:
     id: int
     app: str | None
@@ -227,4 +224,4 @@ class SilenceInfo:
     created_by: str
 
 
-EVENTS = TypeAdapter(list[Event])
+EVENTS = Adapter(list[Event])

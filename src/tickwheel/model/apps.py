@@ -5,12 +5,11 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, TypeAdapter
-from pydantic.dataclasses import dataclass
-
 from tickwheel.errors import Invalid
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.alerts import AppAlerts, OrChannels, Wait
-from tickwheel.model.fields import STRICT, Name, Prose, Stripped, Token
+from tickwheel.model.fields import Name, Prose, Stripped, Token
+from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.values import excerpt
 
 LOST_AFTER = timedelta(minutes=2)
@@ -28,7 +27,7 @@ def check_address(text: str) -> str:
     return text
 
 
-Address = Annotated[str, Stripped, AfterValidator(check_address)]
+Address = Annotated[str, Stripped, After(check_address)]
 
 
 FULL_NAMES = "`tickwheel apps executors` lists their full names"
@@ -52,10 +51,10 @@ def link_of(executor_name: str) -> LinkKind:
     return LinkKind.NATIVE if "#" in executor_name else LinkKind.XXL
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class AppSpec:
     description: Prose = ""
-    addresses: Annotated[tuple[Address, ...], Field(max_length=5000)] = ()
+    addresses: Annotated[tuple[Address, ...], Limit(max_length=5000)] = ()
     """XXL executors that do not register."""
     xxl_only_listed: bool = False
     """Registrations from other addresses are ignored, as in an XXL-JOB group whose addresses are entered by hand."""
@@ -63,13 +62,13 @@ class AppSpec:
     """Whether scripts may go to the app's XXL executors."""
     xxl_without_token: bool = False
     """Lets anybody who can reach the server register as its XXL executor and report results."""
-    max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    max_concurrent: Annotated[int, Limit(ge=1, le=1_000_000)] | None = None
     lost_after: Wait = LOST_AFTER
     """How long a native executor that vanished without a word keeps its runs."""
     alerts: Annotated[AppAlerts | None, OrChannels] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class AppEntry(AppSpec):
     """An app as a jobs file gives it. A token that is left out stays as it is."""
 
@@ -78,7 +77,7 @@ class AppEntry(AppSpec):
     xxl_token: Token | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class AppInfo:
     id: int
     name: str
@@ -100,7 +99,7 @@ class AppInfo:
     leader: str | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class ExecutorInfo:
     app: str
     name: str
@@ -116,7 +115,7 @@ class ExecutorInfo:
     joined_at: datetime
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class NodeInfo:
     id: str
     address: str
@@ -129,4 +128,4 @@ class NodeInfo:
     apps: list[str]
 
 
-APP_SPEC = TypeAdapter(AppSpec)
+APP_SPEC = Adapter(AppSpec)

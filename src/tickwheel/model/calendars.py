@@ -6,11 +6,10 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, TypeAdapter
-from pydantic.dataclasses import dataclass
-
 from tickwheel.errors import Invalid
-from tickwheel.model.fields import STRICT, AnyCase, Instant, Name, Prose, Stripped
+from tickwheel.model.adapter import Adapter
+from tickwheel.model.fields import AnyCase, Instant, Name, Prose, Stripped
+from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.values import excerpt, to_ms
 from tickwheel.schedule.calendars import Calendar, public_holidays
 
@@ -59,12 +58,10 @@ def _few_days(texts: tuple[str, ...]) -> tuple[str, ...]:
     return texts
 
 
-Days = Annotated[
-    tuple[Annotated[str, AfterValidator(_tidy_days)], ...], Field(max_length=2000), AfterValidator(_few_days)
-]
+Days = Annotated[tuple[Annotated[str, After(_tidy_days)], ...], Limit(max_length=2000), After(_few_days)]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Blackout:
     start: Instant
     end: Instant
@@ -74,16 +71,16 @@ class Blackout:
             raise Invalid("its end must be after its start")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class CalendarSpec:
     description: Prose = ""
-    country: Annotated[str, Stripped, AfterValidator(_country)] | None = None
-    weekend: Annotated[tuple[Annotated[Weekday, AnyCase], ...], Field(max_length=6)] | None = None
+    country: Annotated[str, Stripped, After(_country)] | None = None
+    weekend: Annotated[tuple[Annotated[Weekday, AnyCase], ...], Limit(max_length=6)] | None = None
     holidays: Days = ()
     working_days: Days = ()
-    known_years: Annotated[tuple[Annotated[int, Field(ge=1970, le=2999)], ...], Field(max_length=100)] = ()
+    known_years: Annotated[tuple[Annotated[int, Limit(ge=1970, le=2999)], ...], Limit(max_length=100)] = ()
     """Years that the `holidays` package does not have yet, and whose days this calendar lists in full."""
-    blackouts: Annotated[tuple[Blackout, ...], Field(max_length=1000)] = ()
+    blackouts: Annotated[tuple[Blackout, ...], Limit(max_length=1000)] = ()
 
     def __post_init__(self) -> None:
         if both := _expand(self.holidays) & _expand(self.working_days):
@@ -94,12 +91,12 @@ def _expand(texts: tuple[str, ...]) -> frozenset[date]:
     return frozenset(date.fromordinal(day) for text in texts for day in _days_of(text))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class CalendarEntry(CalendarSpec):
     name: Name
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class CalendarInfo:
     name: str
     definition: CalendarSpec
@@ -108,14 +105,14 @@ class CalendarInfo:
     """From this year on, jobs on the calendar are skipped until its holidays are known."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class CalendarDay:
     day: date
     working: bool | None
     note: str | None
 
 
-CALENDAR_SPEC = TypeAdapter(CalendarSpec)
+CALENDAR_SPEC = Adapter(CalendarSpec)
 
 
 @lru_cache(maxsize=256)

@@ -4,22 +4,24 @@ import dataclasses
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from itertools import pairwise
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
-from pydantic.dataclasses import dataclass
+from pydantic_core import ValidationError
 
 from tickwheel.errors import Invalid
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.alerts import MAX_CHANNELS, AppAlerts, ChannelEntry, JobAlerts, NotAUrl, Silence
 from tickwheel.model.apps import AppEntry
 from tickwheel.model.calendars import Blackout, CalendarEntry
-from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
+from tickwheel.model.fields import Duration, Instant, Label, Name, Params, describe
 from tickwheel.model.jobs import Interval, JobEntry, Script, When
 from tickwheel.model.retention import Keep
+from tickwheel.model.rules import Limit, checked
 from tickwheel.model.runs import RunInfo, State, deciding_runs
 from tickwheel.model.tasks import KeyedTrigger, Triggers
 
 T = TypeVar("T")
+Read = TypeVar("Read", covariant=True)
 
 MAX_PAGE = 1000
 MAX_APPS = 10_000
@@ -29,19 +31,19 @@ MAX_WRONG_FIELDS = 1000
 _MOST_ENTRIES = {"apps": MAX_APPS, "calendars": 1000, "channels": MAX_CHANNELS, "jobs": MAX_JOBS}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Document:
     """A jobs file."""
 
-    apps: Annotated[list[AppEntry], Field(max_length=_MOST_ENTRIES["apps"])] | None = None
-    calendars: Annotated[list[CalendarEntry], Field(max_length=_MOST_ENTRIES["calendars"])] | None = None
+    apps: Annotated[list[AppEntry], Limit(max_length=_MOST_ENTRIES["apps"])] | None = None
+    calendars: Annotated[list[CalendarEntry], Limit(max_length=_MOST_ENTRIES["calendars"])] | None = None
     channels: Annotated[
-        Annotated[list[Annotated[ChannelEntry, NotAUrl]], Field(max_length=MAX_CHANNELS)] | None, NotAUrl
+        Annotated[list[Annotated[ChannelEntry, NotAUrl]], Limit(max_length=MAX_CHANNELS)] | None, NotAUrl
     ] = None
-    jobs: Annotated[list[JobEntry], Field(max_length=MAX_JOBS)] | None = None
+    jobs: Annotated[list[JobEntry], Limit(max_length=MAX_JOBS)] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Change:
     kind: Literal["app", "calendar", "channel", "job"]
     name: str
@@ -51,7 +53,7 @@ class Change:
     """What an update changes."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Applied:
     changes: list[Change]
     unchanged: int
@@ -59,13 +61,13 @@ class Applied:
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class Page(Generic[T]):
     items: list[T]
     next_cursor: str | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Backfill:
     """The job's due times from `start` to `end`, both included, run one after another."""
 
@@ -76,25 +78,25 @@ class Backfill:
     params: Params | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Hold:
     start: Instant | None = None
     """From which due time on; now, if left out."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Rotation:
     overlap: Duration = timedelta(0)
     """How long the earlier token goes on working."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Drain:
     executor: Label
     drained: bool = True
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Step:
     """A job in a workflow, with its runs when one fire of the workflow is asked about."""
 
@@ -111,30 +113,30 @@ class Step:
         return [run for start, end in pairwise([*starts, None]) for run in deciding_runs(self.runs[start:end])]
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class Runs:
     """The runs that a trigger made or that a kill reached."""
 
     runs: list[RunInfo]
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class Backfilling:
     fires: int
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class NewToken:
     token: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Preview(When):
     app: Name | None = None
     job: Name | None = None
     """A job's jitter is computed from its app and name, so give both to preview it."""
     after: Instant | None = None
-    count: Annotated[int, Field(ge=1, le=MAX_PAGE)] = 5
+    count: Annotated[int, Limit(ge=1, le=MAX_PAGE)] = 5
 
     def __post_init__(self) -> None:
         self.check_when()
@@ -142,12 +144,12 @@ class Preview(When):
             raise Invalid("give cron, every or at; a fixed delay's times depend on how long its runs take")
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class Times:
     times: list[datetime]
 
 
-DOCUMENT = TypeAdapter(Document)
+DOCUMENT = Adapter(Document)
 KNOWN_FIELDS = {
     field.name
     for kind in (
@@ -165,7 +167,11 @@ def _problems(error: ValidationError) -> list[Mapping[str, Any]]:
     return list(error.errors(include_url=False))
 
 
-def validate(adapter: TypeAdapter[T], value: object) -> T:
+class Validator(Protocol[Read]):
+    def validate_python(self, value: Any, /) -> Read: ...
+
+
+def validate(adapter: Validator[T], value: object) -> T:
     try:
         return adapter.validate_python(value)
     except ValidationError as error:

@@ -7,22 +7,11 @@ from datetime import datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    AwareDatetime,
-    BeforeValidator,
-    ConfigDict,
-    PlainSerializer,
-    PlainValidator,
-    StringConstraints,
-    WithJsonSchema,
-)
-
 from tickwheel.errors import Invalid
+from tickwheel.model.rules import After, Before, Limit, Spelled
 from tickwheel.model.values import excerpt, format_duration, parse_duration, storable
 from tickwheel.schedule import load_zone
 
-STRICT = ConfigDict(extra="forbid")
 NAME = re.compile(r"\w[\w.:@-]{0,127}")
 MAX_PROBLEMS = 20
 MAX_PARAMS_CHARS = 65_536
@@ -56,22 +45,20 @@ def _zone(name: str) -> str:
     return load_zone(name).key
 
 
-Stripped = StringConstraints(strip_whitespace=True)
-Name = Annotated[str, Stripped, AfterValidator(_name)]
-Label = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=255), AfterValidator(_text)]
-Prose = Annotated[str, StringConstraints(max_length=2000), AfterValidator(_text)]
-Params = Annotated[str, StringConstraints(max_length=MAX_PARAMS_CHARS), AfterValidator(_text)]
-SourceCode = Annotated[str, StringConstraints(min_length=1, max_length=500_000), AfterValidator(_text)]
-Token = Annotated[str, Stripped, AfterValidator(_token)]
-Zone = Annotated[str, Stripped, AfterValidator(_zone)]
-Instant = Annotated[AwareDatetime, AfterValidator(_instant)]
+Stripped = Limit(strip_whitespace=True)
+Name = Annotated[str, Stripped, After(_name)]
+Label = Annotated[str, Limit(strip_whitespace=True, min_length=1, max_length=255), After(_text)]
+Prose = Annotated[str, Limit(max_length=2000), After(_text)]
+Params = Annotated[str, Limit(max_length=MAX_PARAMS_CHARS), After(_text)]
+SourceCode = Annotated[str, Limit(min_length=1, max_length=500_000), After(_text)]
+Token = Annotated[str, Stripped, After(_token)]
+Zone = Annotated[str, Stripped, After(_zone)]
+Instant = Annotated[datetime, Limit(tz_constraint="aware"), After(_instant)]
 Duration = Annotated[
     timedelta,
-    PlainValidator(parse_duration),
-    PlainSerializer(format_duration, return_type=str),
-    WithJsonSchema({"type": ["string", "number"], "examples": ["500ms", "90s", "1h30m"]}),
+    Spelled(parse_duration, format_duration, {"type": ["string", "number"], "examples": ["500ms", "90s", "1h30m"]}),
 ]
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+AnyCase = Before(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 def describe(problems: Iterable[Mapping[str, Any]], known_fields: Iterable[str] = ()) -> str:

@@ -5,19 +5,17 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import Field
-from pydantic.dataclasses import dataclass
-
 from tickwheel.model.documents import MAX_JOBS
-from tickwheel.model.fields import STRICT, Token, Zone
+from tickwheel.model.fields import Token, Zone
+from tickwheel.model.rules import Limit, checked
 from tickwheel.model.xxl_jobs import XxlJob
 
 RUNS_PER_CALL = 1000
 HANDED_OVER = 2
 """The `trigger_status` of a job that the old admin has stopped firing because we have taken it over."""
 
-Id = Annotated[int, Field(ge=0, lt=2**53)]
-Millis = Annotated[int, Field(ge=0, lt=2**43)]
+Id = Annotated[int, Limit(ge=0, lt=2**53)]
+Millis = Annotated[int, Limit(ge=0, lt=2**43)]
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
@@ -75,7 +73,7 @@ class OldRun:
     handle_msg: str = ""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class OldAdmin:
     """What was read from an XXL-JOB admin's database, with the settings that are not in it, such as its token."""
 
@@ -84,18 +82,18 @@ class OldAdmin:
     without_token: bool = False
     apps: tuple[str, ...] = ()
     """The names of the apps to import; all, if empty."""
-    groups: Annotated[list[OldGroup], Field(max_length=10_000)]
-    jobs: Annotated[list[OldJob], Field(max_length=MAX_JOBS)]
-    users: Annotated[list[OldUser], Field(max_length=10_000)]
+    groups: Annotated[list[OldGroup], Limit(max_length=10_000)]
+    jobs: Annotated[list[OldJob], Limit(max_length=MAX_JOBS)]
+    users: Annotated[list[OldUser], Limit(max_length=10_000)]
     last_group_id: Id = 0
     last_job_id: Id = 0
     last_run_id: Id = 0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class OldRuns:
     apps: tuple[str, ...]
-    runs: Annotated[list[OldRun], Field(max_length=RUNS_PER_CALL)]
+    runs: Annotated[list[OldRun], Limit(max_length=RUNS_PER_CALL)]
 
 
 class Outcome(StrEnum):
@@ -108,7 +106,7 @@ class Outcome(StrEnum):
     NOTE = "note"
 
 
-@dataclass(frozen=True, slots=True)
+@checked(kw_only=False)
 class Finding:
     outcome: Outcome
     subject: str
@@ -116,7 +114,7 @@ class Finding:
     why: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Imported:
     dry_run: bool
     apps: list[str]
@@ -131,7 +129,7 @@ class Imported:
     findings: list[Finding]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Moved:
     """An imported job."""
 
@@ -141,7 +139,7 @@ class Moved:
     """Its first due time that the app's hold keeps us from firing. None if it is paused, deleted or finished."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class Handover:
     app: str
     fires_from: datetime | None

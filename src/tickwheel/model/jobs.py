@@ -7,14 +7,12 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo
-from pydantic.dataclasses import dataclass
 
 from tickwheel.errors import Invalid
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.alerts import JobAlerts, OrChannels
 from tickwheel.model.fields import (
     NAME,
-    STRICT,
     AnyCase,
     Duration,
     Instant,
@@ -26,6 +24,7 @@ from tickwheel.model.fields import (
     Zone,
 )
 from tickwheel.model.retention import Keep
+from tickwheel.model.rules import After, Before, Limit, checked
 from tickwheel.model.values import excerpt, format_duration
 from tickwheel.schedule.syntax import parse_cron
 
@@ -123,11 +122,7 @@ class JobState(StrEnum):
 
 
 _STORED = "stored"
-
-
-def _cron(text: str, info: ValidationInfo) -> str:
-    """Check a cron expression, unless it is stored already: parsing it is half the cost of reading a job."""
-    return text if info.context == _STORED else _checked_cron(text)
+"""A stored cron expression is not checked again: parsing it is half the cost of reading a job."""
 
 
 @lru_cache(maxsize=1024)
@@ -136,13 +131,13 @@ def _checked_cron(text: str) -> str:
     return " ".join(text.split())
 
 
-def _at_least(least: timedelta) -> AfterValidator:
+def _at_least(least: timedelta) -> After:
     def check(duration: timedelta) -> timedelta:
         if duration < least:
             raise Invalid(f"{format_duration(duration)} is too short; the least is {format_duration(least)}")
         return duration
 
-    return AfterValidator(check)
+    return After(check)
 
 
 def _parent(text: str) -> str:
@@ -179,18 +174,18 @@ def _rate(value: object) -> str:
     return "{}/{}".format(*read_rate(str(value)))
 
 
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-CronText = Annotated[str, AfterValidator(_cron)]
+OneOrMore = Before(lambda value: [value] if isinstance(value, str) else value)
+CronText = Annotated[str, After(_checked_cron, unless=_STORED)]
 Interval = Annotated[Duration, _at_least(MIN_INTERVAL)]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Script:
     language: Annotated[Language, AnyCase]
     source: SourceCode
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class When:
     """The fields that decide a job's due times."""
 
@@ -204,7 +199,7 @@ class When:
     jitter: Duration | None = None
     calendar: Name | None = None
     on_holiday: Annotated[OnHoliday, AnyCase] = OnHoliday.SKIP
-    working_day: Annotated[int | Literal["last"], BeforeValidator(_working_day)] | None = None
+    working_day: Annotated[int | Literal["last"], Before(_working_day)] | None = None
 
     def check_when(self) -> None:
         given = [name for name in ("cron", "every", "fixed_delay", "at") if getattr(self, name) is not None]
@@ -225,42 +220,42 @@ class When:
         return any(each is not None for each in (self.cron, self.every, self.fixed_delay, self.at))
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class JobSpec(When):
     """When, what and how: everything about a job but its name and whether it is paused."""
 
-    depends_on: Annotated[tuple[Annotated[str, AfterValidator(_parent)], ...], OneOrMore, Field(max_length=1000)] = ()
+    depends_on: Annotated[tuple[Annotated[str, After(_parent)], ...], Limit(max_length=1000), OneOrMore] = ()
     depends_mode: Annotated[DependsMode, AnyCase] = DependsMode.ALL
     depends_state: Annotated[DependsState, AnyCase] = DependsState.SUCCEEDED
     depends_while_paused: bool = False
     """A pause stops its schedule only, and it still follows its parents."""
-    for_each: Annotated[str, AfterValidator(_parent)] | None = None
+    for_each: Annotated[str, After(_parent)] | None = None
     """A parent that returns a list. Each fire has one shard for each item."""
     handler: Label | None = None
     script: Script | None = None
     params: Params = ""
     route: Annotated[Route, AnyCase] = Route.ROUND_ROBIN
-    shards: Annotated[int, Field(ge=1, le=MAX_SHARDS)] | None = None
+    shards: Annotated[int, Limit(ge=1, le=MAX_SHARDS)] | None = None
     overlap: Annotated[Overlap, AnyCase] = Overlap.QUEUE
     overlap_scope: Annotated[OverlapScope, AnyCase] = OverlapScope.CLUSTER
-    queue_limit: Annotated[int, Field(ge=0, le=10_000)] = 10
-    max_concurrent: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    rate: Annotated[str, BeforeValidator(_rate)] | None = None
+    queue_limit: Annotated[int, Limit(ge=0, le=10_000)] = 10
+    max_concurrent: Annotated[int, Limit(ge=1, le=1_000_000)] | None = None
+    rate: Annotated[str, Before(_rate)] | None = None
     lock: Name | None = None
     grace: Annotated[Duration, _at_least(timedelta(seconds=1))] | None = None
     misfire: Annotated[Misfire, AnyCase] = Misfire.DROP
     timeout: Interval | None = None
-    retries: Annotated[int, Field(ge=0, le=1000)] = 0
+    retries: Annotated[int, Limit(ge=0, le=1000)] = 0
     retry_delay: Duration = timedelta(seconds=2)
-    retry_backoff: Annotated[float, Field(ge=1, le=10)] = 2.0
+    retry_backoff: Annotated[float, Limit(ge=1, le=10)] = 2.0
     retry_max_delay: Duration | None = None
-    retry_jitter: Annotated[float, Field(ge=0, le=1)] = 0.0
+    retry_jitter: Annotated[float, Limit(ge=0, le=1)] = 0.0
     """Each wait is longer by a random part of itself, up to this."""
     alerts: Annotated[JobAlerts | None, OrChannels] = None
     keep: Keep | None = None
     description: Prose = ""
     owner: Prose = ""
-    tags: Annotated[tuple[Label, ...], Field(max_length=50)] = ()
+    tags: Annotated[tuple[Label, ...], Limit(max_length=50)] = ()
 
     def __post_init__(self) -> None:
         self.check_when()
@@ -298,13 +293,13 @@ class JobSpec(When):
         return self.script is not None or self.handler == COMMAND_HANDLER
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class JobBody(JobSpec):
     paused: bool | None = None
     """If it is left out, the job stays paused or active as it is, so that a deploy never resumes a job."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class JobEntry(JobBody):
     """A job as a jobs file gives it."""
 
@@ -312,11 +307,9 @@ class JobEntry(JobBody):
     name: Name
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class JobInfo(JobEntry):
     """A job as the API shows it."""
-
-    __pydantic_config__ = {"extra": "ignore"}  # noqa: RUF012  (a client must be able to read a newer server)
 
     id: int
     state: JobState
@@ -328,14 +321,14 @@ class JobInfo(JobEntry):
     """In the answer to saving it: what may not be as its author meant."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class JobVersion:
     version: int
     saved_at: datetime
     definition: JobSpec
 
 
-SPEC = TypeAdapter(JobSpec)
+SPEC = Adapter(JobSpec)
 
 
 def dump_spec(spec: JobSpec) -> str:

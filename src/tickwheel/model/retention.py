@@ -4,11 +4,9 @@ from datetime import timedelta
 from enum import IntEnum
 from typing import Annotated, NamedTuple
 
-from pydantic import AfterValidator, Field
-from pydantic.dataclasses import dataclass
-
 from tickwheel.errors import Invalid
-from tickwheel.model.fields import STRICT, Duration
+from tickwheel.model.fields import Duration
+from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.values import MILLISECOND, format_duration
 
 DAY_MS = 86_400_000
@@ -47,13 +45,13 @@ def _age(age: timedelta) -> timedelta:
     return age
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Limits:
-    age: Annotated[Duration, AfterValidator(_age)] | None = None
-    count: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    age: Annotated[Duration, After(_age)] | None = None
+    count: Annotated[int, Limit(ge=1, le=1_000_000)] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Keep(Limits):
     """Limits for every outcome, and for single ones. Those that are given replace both of the defaults."""
 

@@ -1,15 +1,16 @@
 """Work on request, as the API takes and shows it: triggers, timers and results."""
 
 import re
-from dataclasses import dataclass as plain_dataclass
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
-from pydantic.dataclasses import dataclass
+from pydantic_core import ValidationError
 
 from tickwheel.errors import Invalid
-from tickwheel.model.fields import STRICT, Duration, Instant, Label, Name, Params, describe
+from tickwheel.model.adapter import Adapter
+from tickwheel.model.fields import Duration, Instant, Label, Name, Params, describe
+from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.runs import Origin, State
 from tickwheel.model.values import excerpt
 
@@ -28,8 +29,8 @@ def _timer_name(text: str) -> str:
     return text
 
 
-TimerName = Annotated[Label, AfterValidator(_timer_name)]
-_TIMER_NAME = TypeAdapter(TimerName)
+TimerName = Annotated[Label, After(_timer_name)]
+_TIMER_NAME = Adapter(TimerName)
 
 
 def timer_name(text: str) -> str:
@@ -39,7 +40,7 @@ def timer_name(text: str) -> str:
         raise Invalid(f"timer: {describe(error.errors())}") from None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Trigger:
     params: Params | None = None
     executor: Label | None = None
@@ -54,29 +55,29 @@ class Trigger:
             raise Invalid("has both at and after; keep one")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class KeyedTrigger(Trigger):
-    idempotency_key: Annotated[str, Field(min_length=1, max_length=255)] | None = None
+    idempotency_key: Annotated[str, Limit(min_length=1, max_length=255)] | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class Triggers:
-    triggers: Annotated[list[KeyedTrigger], Field(max_length=MAX_BATCH)]
+    triggers: Annotated[list[KeyedTrigger], Limit(max_length=MAX_BATCH)]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class JobNames:
     app: Name
-    jobs: Annotated[list[Name], Field(max_length=MAX_BATCH)]
+    jobs: Annotated[list[Name], Limit(max_length=MAX_BATCH)]
 
 
-@plain_dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class RunIds:
     ids: list[int]
     """For each trigger, its first run."""
 
 
-@plain_dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TimerInfo:
     """A trigger for later that has not started."""
 
@@ -89,7 +90,7 @@ class TimerInfo:
     origin: Origin
 
 
-@plain_dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ShardResult:
     """What has become of one shard, going by the attempt that counts."""
 
@@ -103,7 +104,7 @@ class ShardResult:
     params: str | None = None
 
 
-@plain_dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class FireStatus:
     """How far a fire has come."""
 
@@ -116,11 +117,11 @@ class FireStatus:
     next_cursor: str | None = None
 
 
-@plain_dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class RootParams:
     params: str
 
 
-@plain_dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class Count:
     count: int

@@ -1,17 +1,16 @@
 """People, their rights and their tokens, and the record of what they changed."""
 
-from datetime import datetime
+from dataclasses import field
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints
-from pydantic.dataclasses import dataclass
-
-from tickwheel.model.fields import STRICT, AnyCase, Duration, Label, Name
+from tickwheel.model.fields import AnyCase, Duration, Label, Name
+from tickwheel.model.rules import Limit, checked
 
 MIN_PASSWORD_CHARS = 8
 
-Password = Annotated[str, StringConstraints(min_length=MIN_PASSWORD_CHARS, max_length=1024)]
+Password = Annotated[str, Limit(min_length=MIN_PASSWORD_CHARS, max_length=1024)]
 
 
 class Role(StrEnum):
@@ -30,10 +29,10 @@ class TokenKind(StrEnum):
     SESSION = "session"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class UserBody:
     admin: bool = False
-    roles: Annotated[dict[Name, Annotated[Role, AnyCase]], Field(max_length=10_000)] = Field(default_factory=dict)
+    roles: Annotated[dict[Name, Annotated[Role, AnyCase]], Limit(max_length=10_000)] = field(default_factory=dict)
     """The role in each app, by the app's name."""
     scripts: bool = False
     """May write scripts and commands in the apps where it is an editor. An administrator always may."""
@@ -42,7 +41,7 @@ class UserBody:
     """If it is left out, the password stays as it is."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class UserInfo:
     id: int
     name: str
@@ -53,19 +52,19 @@ class UserInfo:
     has_password: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class PasswordChange:
-    current_password: Annotated[str, StringConstraints(max_length=1024)]
+    current_password: Annotated[str, Limit(max_length=1024)]
     password: Password
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, config=STRICT)
+@checked(strict=True)
 class TokenRequest:
     name: Label
-    expires_in: Duration = Field(default="90d", validate_default=True)
+    expires_in: Duration = timedelta(days=90)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class TokenInfo:
     id: str
     kind: TokenKind
@@ -75,7 +74,7 @@ class TokenInfo:
     expires_at: datetime | None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@checked()
 class AuditEntry:
     id: int
     at: datetime

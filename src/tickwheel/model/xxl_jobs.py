@@ -7,9 +7,8 @@ from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
 from tickwheel.errors import Invalid
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import validate
 from tickwheel.model.jobs import (
     DependsMode,
@@ -54,7 +53,7 @@ AS_IN_XXL = {
 }
 AS_A_CHILD = {"depends_mode": DependsMode.EACH, "depends_while_paused": True}
 
-_BODY = TypeAdapter(JobBody)
+_BODY = Adapter(JobBody)
 _SPEC_FIELDS = [each.name for each in fields(JobSpec)]
 _NO_SCHEDULE = dict.fromkeys(("cron", "every", "fixed_delay", "at"))
 

@@ -5,10 +5,10 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
-from pydantic import TypeAdapter
 
 from tickwheel.errors import Invalid
 from tickwheel.loops.pacing import paced, uncollected
+from tickwheel.model.adapter import Adapter
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import CALENDAR_SPEC
 from tickwheel.model.documents import Applied, Document
@@ -117,7 +117,7 @@ async def _compare_jobs(tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry]
                 edit.delete_job(app, job)
 
 
-def _without_defaults(adapter: TypeAdapter[Any], stored: str) -> dict[str, Any]:
+def _without_defaults(adapter: Adapter[Any], stored: str) -> dict[str, Any]:
     return dict(adapter.dump_python(adapter.validate_json(stored), mode="json", exclude_defaults=True))
 
 
