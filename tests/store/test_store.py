@@ -28,6 +28,10 @@ def run(run_id, **fields):
     return row._replace(**fields)
 
 
+def as_new(*rows):
+    return [row[: len(ledger.NEW)] for row in rows]
+
+
 async def stored(db, count):
     async with db.read() as tx:
         return sorted(await ledger.runs_by_id(tx, range(count + 1)))
@@ -73,7 +77,7 @@ async def test_instants_large_numbers_nulls_and_any_text_come_back_as_they_went(
         for i, text in enumerate(texts, 1)
     ]
     async with db.write() as tx:
-        await ledger.save(tx, Writes(new_runs=rows))
+        await ledger.save(tx, Writes(new_runs=as_new(*rows)))
     found = await stored(db, len(rows))
     assert [row._replace(progress=0) for row in found] == [row._replace(progress=0) for row in rows]
     assert found[0].progress == pytest.approx(1 / 3)
@@ -85,7 +89,7 @@ async def test_a_column_with_one_value_throughout_a_large_batch_is_stored_like_a
     changed = [row._replace(state="failed", message=text, progress=0.5, finished_at=2**53) for row in rows]
     totals = [(hour, 1, "failed", 1, 0, 0, 0) for hour in range(40)]
     async with db.write() as tx:
-        await ledger.save(tx, Writes(new_runs=rows, totals=totals))
+        await ledger.save(tx, Writes(new_runs=as_new(*rows), totals=totals))
         changing = [[getattr(row, name) for name in ledger.CHANGING] for row in changed]
         await ledger.save(tx, Writes(changed_runs=changing, totals=totals))
         assert {row.run_count for row in await tx.all(tables.totals.select())} == {2}
@@ -93,7 +97,7 @@ async def test_a_column_with_one_value_throughout_a_large_batch_is_stored_like_a
 
 
 async def test_the_unique_key_refuses_a_second_run_of_a_fire_and_the_rest_of_its_group_is_stored(db):
-    writes = Writes(new_runs=[run(1), run(2), run(3, due_at=2), run(4)])
+    writes = Writes(new_runs=as_new(run(1), run(2), run(3, due_at=2), run(4)))
     with pytest.raises(Rejected):
         async with db.write() as tx:
             await ledger.save(tx, writes)

@@ -90,9 +90,9 @@ class FakeNative:
         number = await self._send(**fields)
         await until(lambda: self.acknowledged >= number or not self.connected)
 
-    async def finish(self, run_id, outcome="succeeded", message=None, *, retry=None):
+    async def finish(self, run_id, outcome="succeeded", message=None, *, retry=None, span=None):
         self.held.discard(run_id)
-        await self.report(results=[[run_id, outcome, JUST_NOW, JUST_NOW, message, None, retry]])
+        await self.report(results=[[run_id, outcome, JUST_NOW, JUST_NOW, message, None, retry, span]])
         await self.world.settle()
 
     async def give(self, run_id, value):

@@ -149,8 +149,8 @@ class Fire:
 class Run:
     __slots__ = (
         "attempt", "batch", "end_reason", "executor", "finished_at", "fire", "id", "message", "outcome", "params",
-        "phase", "progress", "ready", "sent_at", "shard", "since", "started_at", "stop_reason", "total", "uncounted",
-        "value", "wait_reason", "watch",
+        "phase", "progress", "ready", "sent_at", "shard", "since", "span", "started_at", "stop_reason", "total",
+        "uncounted", "value", "wait_reason", "watch",
     )  # fmt: skip
 
     def __init__(
@@ -184,6 +184,8 @@ class Run:
         self.progress: float | None = None
         self.message: str | None = None
         self.value: Value | None = None
+        self.span: str | None = None
+        """The traceparent that came with its result."""
         self.watch: Watch | None = None
         self.batch = 0
         """The app's commit that has, or will have, its latest change."""

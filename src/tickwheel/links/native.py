@@ -186,6 +186,7 @@ def _order(run: Run) -> wire.Order:
         fire.short_root_params if fire.inputs.parents else None,
         job.id,
         fire.key,
+        fire.inputs.trace,
     )
 
 

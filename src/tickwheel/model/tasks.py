@@ -12,6 +12,7 @@ from tickwheel.model.adapter import Adapter
 from tickwheel.model.fields import Duration, Instant, Label, Name, Params, describe
 from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.runs import Origin, State
+from tickwheel.model.traces import read_traceparent
 from tickwheel.model.values import excerpt
 
 MAX_BATCH = 10_000
@@ -49,10 +50,14 @@ class Trigger:
     after: Duration | None = None
     timer: TimerName | None = None
     """A name by which it can be cancelled. If the job has such a timer that has not started, that one is moved."""
+    traceparent: str | None = None
+    """The W3C name of the span that asks for it. It overrides the request's header."""
 
     def __post_init__(self) -> None:
         if self.at is not None and self.after is not None:
             raise Invalid("has both at and after; keep one")
+        if self.traceparent is not None and read_traceparent(self.traceparent) is None:
+            raise Invalid(f"traceparent: {excerpt(self.traceparent)} is not of the W3C form 00-TRACE_ID-SPAN_ID-FLAGS")
 
 
 @checked(strict=True)

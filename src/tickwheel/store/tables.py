@@ -142,6 +142,7 @@ runs = table(
     Column("result", TEXT),
     Column("result_chars", BigInteger),
     Column("result_error", TEXT),
+    Column("span", name(55)),
     Index("tw_runs_fire", "job_id", "due_at", "fire_key", "shard_index", "attempt", unique=True),
     Index("tw_runs_state", "state", "app_id", "id"),
 )
@@ -210,6 +211,7 @@ timers = table(
     required("origin", name(16)),
     required("is_relative", Boolean),
     required("is_retry", Boolean),
+    Column("span", name(55)),
     Index("tw_timers_name", "job_id", "name", unique=True),
     Index("tw_timers_due", "job_id", "is_pending", "due_at", "run_id"),
     Index("tw_timers_asked", "app_id", "asked_at"),

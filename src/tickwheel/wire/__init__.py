@@ -73,6 +73,8 @@ class Result(Struct, array_like=True, gc=False):
     """What the handler returned. Without it, that is the message."""
     retry: RetryChoice = None
     """For a failure: the milliseconds until the next attempt, where the handler has chosen them."""
+    span: str | None = None
+    """The W3C traceparent of the run's own span, for the jobs that follow it."""
 
 
 class Value(Struct, array_like=True, gc=False):
@@ -143,6 +145,15 @@ class Script(Struct, gc=False):
     source: str
 
 
+class Trace(Struct, frozen=True, gc=False):
+    """What led to a run, in distributed tracing."""
+
+    spans: list[str]
+    """W3C traceparents: of the request that triggered it, or of its parents' runs, the last to end first."""
+    delayed: bool = False
+    """It was a timer, so it begins a trace of its own."""
+
+
 class Order(Struct, array_like=True, gc=False):
     """A run to start."""
 
@@ -165,6 +176,7 @@ class Order(Struct, array_like=True, gc=False):
     job_id: int = 0
     fire_key: int = 0
     """With `due_at` and `shard_index`, these two make the run's key."""
+    trace: Trace | None = None
 
 
 class Orders(Struct, tag="orders", kw_only=True, omit_defaults=True):

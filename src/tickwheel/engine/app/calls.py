@@ -15,6 +15,7 @@ from tickwheel.store.runs.calls import Answer, Call, Once, Receipt, Wanted
 from tickwheel.store.runs.inbox import Triggered
 from tickwheel.store.runs.ledger import run_of_timer
 from tickwheel.store.runs.timers import TimerRow
+from tickwheel.wire import Trace
 
 _KEY_REUSED = "this Idempotency-Key was used with other params; use a new key for a new trigger"
 
@@ -97,13 +98,16 @@ def _trigger(app: AppState, job: Job, call: Call, wanted: Wanted, done: Answer, 
     if due > asked_at or wanted.timer is not None:
         row = TimerRow(
             run_id, app.id, job.id, True, due, asked_at, wanted.timer, wanted.params, wanted.executor, call.origin,
-            is_relative=due != wanted.at,
+            is_relative=due != wanted.at, span=wanted.span,
         )  # fmt: skip
         row = timers.set_or_move(app, job, row, mail)
         done.run = run_of_timer(row) if call.shows_run else None
         return row.run_id
     asked = Triggered(job.id, due, next(mail.new_keys), wanted.params, wanted.executor, call.origin, call.despite_pause)
-    runs = requests.start(app, requests.triggered_fire(app, job, asked, asked_at), app.now, run_id)
+    fire = requests.triggered_fire(app, job, asked, asked_at)
+    if wanted.span is not None:
+        fire.inputs = msgspec.structs.replace(fire.inputs, trace=Trace([wanted.span]))
+    runs = requests.start(app, fire, app.now, run_id)
     if call.shows_run and len(runs) == 1 and not job.plan.broadcast:
         app.changes.shown.append((done, runs[0]))
     return run_id

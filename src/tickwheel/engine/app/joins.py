@@ -38,10 +38,12 @@ from tickwheel.model.values import cut_to
 from tickwheel.model.workflows import PARENT_REASONS, Ending, ending_of
 from tickwheel.store.runs.inbox import ParentEnded
 from tickwheel.store.runs.ledger import Inputs, RunRow, inputs_of
+from tickwheel.wire import Trace
 
 MAX_PARENT_CHARS = 64_000
 MAX_PARENT_CHARS_FOR_ITEMS = 200
 """They are stored and sent with every run."""
+MAX_PARENT_SPANS = 16
 
 _MEETS = {
     DependsState.SUCCEEDED: {Ending.SUCCEEDED},
@@ -129,6 +131,7 @@ def parent_ended(app: AppState, job: Job, note: ParentEnded, mail: Mail) -> None
         items_from=None if source is None else source.id,
         parent_key=parent_key if follows_each else None,
         blocked_by=verdict.blocked_by[0] if verdict.blocked_by else None,
+        trace=_trace([parents[name] for name in ended]),
     )
     needed = any if spec.depends_mode is DependsMode.ALL else all
     if app.restored_at and needed(any(_ended_after_restore(app, row) for row in parents[name]) for name in ended):
@@ -282,6 +285,13 @@ def _as_seen_from(app: AppState, parent: str) -> str:
 
 def _in_full(app: AppState, parent: str) -> str:
     return "/".join(parent_of(parent, app.name))
+
+
+def _trace(parents: list[list[RunRow]]) -> Trace | None:
+    traced = [row for runs in parents if any(row.span for row in runs) for row in counting_runs(runs)]
+    traced.sort(key=lambda row: row.finished_at or 0, reverse=True)
+    spans = [row.span for row in traced if row.span]
+    return Trace(spans[:MAX_PARENT_SPANS]) if spans else None
 
 
 def _message(runs: list[RunRow], most_chars: int) -> str:

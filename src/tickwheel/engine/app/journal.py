@@ -13,6 +13,7 @@ from tickwheel.model.runs import Cause, Detail, Origin, State
 from tickwheel.store.runs.ledger import NO_INPUTS, RunRow, Writes
 from tickwheel.store.runs.timers import TimerRow
 from tickwheel.store.runs.troubles import Trouble
+from tickwheel.wire import Value
 
 HOUR_MS = 3_600_000
 LATE_MS = 1000
@@ -90,10 +91,11 @@ def seal(app: AppState, new_id: Callable[[], int]) -> Sealed:
     for run in taken.changed:
         if run.phase is WITHDRAWN:
             writes.dropped_runs.append(run.id)
-        elif (value := run.value) is None:
+        elif run.value is None and run.span is None:
             writes.changed_runs.append(_changing(run))
         else:
-            writes.changed_with_results.append((*_changing(run), value.json, value.chars, value.error))
+            value = run.value or Value()
+            writes.changed_with_results.append((*_changing(run), value.json, value.chars, value.error, run.span))
     for job_id, next_due in taken.due.items():
         if next_due is None:
             writes.no_longer_due.append(job_id)
@@ -119,7 +121,7 @@ def _changing(run: Run) -> tuple[Any, ...]:
 
 
 def _row(app_id: int, run: Run) -> tuple[Any, ...]:
-    """Its row as `ledger.RunRow` has it."""
+    """Its row as `ledger.NEW` has it."""
     fire, inputs = run.fire, None
     if run.uncounted or fire.inputs is not NO_INPUTS:
         root = fire.inputs.root_params if run.shard == run.total - 1 else fire.short_root_params
@@ -127,7 +129,6 @@ def _row(app_id: int, run: Run) -> tuple[Any, ...]:
     return (
         run.id, app_id, fire.job.id, fire.due, fire.key, run.shard, run.attempt,
         fire.cause, fire.count, fire.last_due, run.params, inputs, *_changing(run)[1:], fire.origin, fire.asked_at,
-        None, None, None,
     )  # fmt: skip
 
 

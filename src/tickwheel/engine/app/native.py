@@ -75,10 +75,11 @@ def take_report(app: AppState, executor: NativeExecutor, report: wire.Report, ou
         started_at = None if result.started is None else ours(result.started)
         if (run := runs.get(result.run)) and run in sent:
             sending.finished(
-                app, executor, run, state, started_at, finished_at, result.message, result.value, result.retry
-            )
+                app, executor, run, state, started_at, finished_at, result.message, result.value, result.retry,
+                result.span,
+            )  # fmt: skip
         else:
-            said = result.message, result.value, result.retry
+            said = result.message, result.value, result.retry, result.span
             app.lookups.append(LateResult(result.run, executor.name, state, started_at, finished_at, *said))
             app.effects.urgent = True
     _never_got(app, [run for run_id in dict.fromkeys(report.returned) if (run := runs.get(run_id)) and run in sent])

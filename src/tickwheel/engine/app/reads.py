@@ -32,6 +32,7 @@ class LateResult(NamedTuple):
     message: str | None
     value: Value | None = None
     retry: RetryChoice = None
+    span: str | None = None
 
     @property
     def run_ids(self) -> list[int]:

@@ -61,6 +61,7 @@ def _late_result(app: AppState, result: LateResult, mail: Mail) -> None:
     run.message = clean_message(result.message) if result.message else None
     if result.value is not None and result.state is State.SUCCEEDED:
         values.keep(app, run, result.value)
+    values.keep_span(run, result.span)
     if (
         result.state not in RETRIED or result.retry == "never"
     ):  # after any other failure, its retry is as right as before

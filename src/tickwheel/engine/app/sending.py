@@ -118,6 +118,7 @@ def finished(
     message: str | None,
     value: Value | None = None,
     retry: RetryChoice = None,
+    span: str | None = None,
 ) -> None:
     """The result of a run that is with this executor."""
     if run.started_at is None and started_at is not None:
@@ -131,6 +132,8 @@ def finished(
     at = at if at > began or began > app.now else began
     if value is not None and state is State.SUCCEEDED:
         values.keep(app, run, value)
+    if span is not None:
+        values.keep_span(run, span)
     endings.end(app, run, state, reason, clean_message(message) if message else None, at, retry)
 
 

@@ -11,6 +11,7 @@ from tickwheel.model.runs import Origin, Reason, State
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.store.runs.inbox import Triggered
 from tickwheel.store.runs.timers import TimerRow
+from tickwheel.wire import Trace
 
 RUNS_PER_READ = 2000
 
@@ -36,7 +37,7 @@ def set_or_move(app: AppState, job: Job, new: TimerRow, mail: Mail) -> TimerRow:
     old = None if new.name is None else unstarted(app, job, new.name, mail)
     if old is not None:
         new = new._replace(run_id=old.run_id, params=old.params if new.params is None else new.params)
-        new = new._replace(executor=new.executor or old.executor)
+        new = new._replace(executor=new.executor or old.executor, span=new.span or old.span)
         for run in [] if old.is_pending else list(app.runs[old.run_id].fire.runs):
             lifecycle.withdraw(app, run)
     elif started := mail.timer_ids.get((job.id, new.name or "")):
@@ -72,6 +73,8 @@ def _fire_of(app: AppState, job: Job, row: TimerRow, mail: Mail) -> Fire:
     fire = requests.triggered_fire(app, job, asked, row.asked_at)
     if row.name is not None:
         fire.inputs = msgspec.structs.replace(fire.inputs, timer=row.name, timer_id=row.run_id)
+    if row.span is not None:
+        fire.inputs = msgspec.structs.replace(fire.inputs, trace=Trace([row.span], delayed=True))
     return fire
 
 

@@ -6,6 +6,7 @@ from tickwheel import wire
 from tickwheel.engine.app import journal
 from tickwheel.engine.app.state import AppState
 from tickwheel.engine.state import Run
+from tickwheel.model.traces import read_traceparent
 from tickwheel.model.values import MAX_RESULT_CHARS, SHORT_TEXT_CHARS, clean_message, storable
 
 MAX_XXL_RESULT_CHARS = 1_000_000
@@ -25,6 +26,12 @@ def keep(app: AppState, run: Run, value: wire.Value) -> None:
         run.value = wire.Value(chars=len(text))
         for start in range(0, len(text), wire.MAX_CHUNK_CHARS):
             journal.changes(app).result_parts[run.id, start] = text[start : start + wire.MAX_CHUNK_CHARS]
+
+
+def keep_span(run: Run, span: str | None) -> None:
+    """Call it as the run's ending is recorded. Only the runs that follow it have a use for it."""
+    if run.fire.job.children:
+        run.span = read_traceparent(span)
 
 
 def of_xxl_message(message: str | None) -> wire.Value | None:

@@ -11,6 +11,7 @@ from tickwheel.model.documents import Page
 from tickwheel.model.jobs import JobSpec, load_spec
 from tickwheel.model.runs import Origin, RunInfo
 from tickwheel.model.tasks import MAX_BATCH, KeyedTrigger, TimerInfo, Trigger, timer_name
+from tickwheel.model.traces import read_traceparent
 from tickwheel.model.values import MILLISECOND, excerpt, from_ms, storable, to_ms
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
@@ -58,12 +59,21 @@ class Triggers:
         self._targets: dict[tuple[str, str], Target] = {}
 
     async def trigger(
-        self, caller: Caller, app: str, job: str, asked: Trigger, key: str | None = None, *, only_moves: bool = False
+        self,
+        caller: Caller,
+        app: str,
+        job: str,
+        asked: Trigger,
+        key: str | None = None,
+        *,
+        only_moves: bool = False,
+        traceparent: str | None = None,
     ) -> list[RunInfo]:
         """The same key within a day gives the same fire. With `only_moves`, its timer must be there."""
         target = await self._target(caller, app, job)
         call = await self._call(caller, target, [asked])
         call.once, call.only_moves, call.shows_run = _once(key, asked), only_moves, True
+        call.triggers[0].span = read_traceparent(asked.traceparent or traceparent)
         answer = await self._leader.ask(target.app.id, call)
         if answer.run is not None:
             return [run_info(NamedRun(RunRow(*answer.run), target.app.name, target.job.name))]
@@ -72,7 +82,14 @@ class Triggers:
             return await run_infos(tx, caller, await fire_of(tx, first)) if first else []
 
     async def trigger_many(
-        self, caller: Caller, app: str, job: str, asked: Sequence[KeyedTrigger], key: str | None = None
+        self,
+        caller: Caller,
+        app: str,
+        job: str,
+        asked: Sequence[KeyedTrigger],
+        key: str | None = None,
+        *,
+        traceparent: str | None = None,
     ) -> list[int]:
         """All or none. Returns the id of each one's first run."""
         target = await self._target(caller, app, job)
@@ -82,6 +99,8 @@ class Triggers:
         for wanted, each in zip(call.triggers, asked, strict=True):
             wanted.once = _once(each.idempotency_key, each)
         call.once = Once(digest(key), digest(calls.pack(call.triggers).decode("latin-1"))) if key else None
+        for wanted, each in zip(call.triggers, asked, strict=True):  # after the digest: a repeat may have another span
+            wanted.span = read_traceparent(each.traceparent or traceparent)
         return (await self._leader.ask(target.app.id, call)).ids if asked else []
 
     async def cancel(self, caller: Caller, app: str, job: str, timer: str, key: str | None = None) -> bool:

@@ -32,6 +32,8 @@ class Wanted(Struct, array_like=True, gc=False):
     after_ms: int | None = None
     timer: str | None = None
     once: Once | None = None
+    span: str | None = None
+    """The traceparent of the request."""
 
 
 class Call(Struct, omit_defaults=True):

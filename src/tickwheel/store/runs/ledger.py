@@ -56,10 +56,13 @@ class RunRow(NamedTuple):
     result_chars: int | None = None
     result_error: str | None = None
     """These three are the fields of a `wire.Value`."""
+    span: str | None = None
+    """The traceparent that came with its result. It is kept only if its job has children."""
 
 
 CHANGING: Columns = ("id", *RunRow._fields[RunRow._fields.index("shard_total") : RunRow._fields.index("origin")])
-RESULT: Columns = ("result", "result_chars", "result_error")
+RESULT: Columns = ("result", "result_chars", "result_error", "span")
+NEW: Columns = RunRow._fields[: -len(RESULT)]
 SHOWN_STATE = case((_run.state == Detail.DEFERRED.value, State.WAITING.value), else_=_run.state).label("state")
 SHOWN_COLUMNS = [SHOWN_STATE if column is _run.state else column for column in _run]
 """For a `RunRow` that is read for a user."""
@@ -96,6 +99,7 @@ class Inputs(msgspec.Struct, frozen=True, omit_defaults=True):
     """In a fan-out, the run that returned the list."""
     in_portions: bool = False
     """The fan-out is long, so its runs are made as their turn nears."""
+    trace: wire.Trace | None = None
 
 
 NO_INPUTS = Inputs()
@@ -156,7 +160,7 @@ class ExecutorRow(NamedTuple):
 
 @dataclass(slots=True)
 class Writes:
-    """One group commit, as plain rows. The tuples follow `RunRow`, `CHANGING` and the tables' own column order."""
+    """One group commit, as plain rows. The tuples follow `NEW`, `CHANGING` and the tables' own column order."""
 
     dropped_runs: list[int] = field(default_factory=list)
     new_runs: list[Sequence[Any]] = field(default_factory=list)
@@ -194,7 +198,7 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
         await tx.execute(delete(tables.runs).where(_run.id.in_(ids)))
 
     async def add_runs(rows: Rows) -> None:
-        await tx.insert(tables.runs, RunRow._fields, rows)
+        await tx.insert(tables.runs, NEW, rows)
 
     async def change_runs(rows: Rows) -> None:
         # A message is never taken back. Merely naming its column makes MySQL stage the update on disk.
@@ -226,7 +230,8 @@ async def save(tx: Tx, writes: Writes, *, one_by_one: bool = False) -> list[int]
         unsaved = await rejected(change_runs, writes.changed_runs)
         await change_runs([(*row[:-2], None, "the database would not store this run's message") for row in unsaved])
         unsaved = await rejected(add_results, writes.changed_with_results)
-        await add_results([(*row[:-4], None, None, None, "the database would not store its result") for row in unsaved])
+        no_result = None, None, None, "the database would not store its result", None
+        await add_results([(*row[: -len(no_result)], *no_result) for row in unsaved])
         await _save_the_rest(tx, writes)
     return [row[0] for row in refused]
 

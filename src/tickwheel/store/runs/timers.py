@@ -35,6 +35,8 @@ class TimerRow(NamedTuple):
     """Its time was counted from `asked_at`, so it is wrong if the clock was."""
     is_retry: bool = False
     """Nobody set it. It brings back a retry that waits out its delay in the database."""
+    span: str | None = None
+    """The traceparent of the request that set it."""
 
 
 class TimerCount(NamedTuple):

@@ -30,7 +30,12 @@ async def trigger_job(
     With `only_move`, it answers 404 unless `timer` names one that has not started.
     """
     asked = await body_of(request, Trigger)
-    return Runs(await services.triggers.trigger(caller, app, job, asked, idempotency_key, only_moves=only_move))
+    span = request.headers.get("traceparent")
+    return Runs(
+        await services.triggers.trigger(
+            caller, app, job, asked, idempotency_key, only_moves=only_move, traceparent=span
+        )
+    )
 
 
 @router.post(JOB + "/triggers", openapi_extra=takes(Triggers))
@@ -39,7 +44,10 @@ async def trigger_job_many_times(
 ) -> RunIds:
     """All of them are stored, or none."""
     asked = await body_of(request, Triggers)
-    return RunIds(await services.triggers.trigger_many(caller, app, job, asked.triggers, idempotency_key))
+    span = request.headers.get("traceparent")
+    return RunIds(
+        await services.triggers.trigger_many(caller, app, job, asked.triggers, idempotency_key, traceparent=span)
+    )
 
 
 @router.get(JOB + "/timers")

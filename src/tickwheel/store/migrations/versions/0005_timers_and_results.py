@@ -15,6 +15,7 @@ def upgrade() -> None:
     op.add_column("tw_runs", Column("result", TEXT))
     op.add_column("tw_runs", Column("result_chars", BigInteger))
     op.add_column("tw_runs", Column("result_error", TEXT))
+    op.add_column("tw_runs", Column("span", name(55)))
     op.add_column("tw_triggers", Column("run_ids", TEXT))
     op.create_index("tw_triggers_age", "tw_triggers", ["due_at"])
     for title in ("tw_failures", "tw_incidents"):
@@ -34,6 +35,7 @@ def upgrade() -> None:
         required("origin", name(16)),
         required("is_relative", Boolean),
         required("is_retry", Boolean),
+        Column("span", name(55)),
         Index("tw_timers_name", "job_id", "name", unique=True),
         Index("tw_timers_due", "job_id", "is_pending", "due_at", "run_id"),
         Index("tw_timers_asked", "app_id", "asked_at"),
