@@ -91,6 +91,49 @@ async def test_prune_deletes_only_jobs_from_files_in_the_apps_that_the_file_name
     assert await names(world) == ["job", "elsewhere", "by-hand"]
 
 
+async def apply_as(world, file_name, *job_names, token=None, **fields):
+    """Apply and prune a file of these jobs, which has no name if `file_name` is None."""
+    document = {"name": file_name, "jobs": [{**JOB, "name": name, **fields} for name in job_names]}
+    return await world.call("POST", "apply", document, prune="true", **({"token": token} if token else {}))
+
+
+async def owners(world):
+    return {job["name"]: job["file_name"] for job in (await world.call("GET", "jobs"))["items"]}
+
+
+async def test_files_that_share_an_app_prune_only_their_own_jobs(world):
+    await apply_as(world, None, "plain", "plain-old", "a")
+    adopted = await apply_as(world, "team-a", "a", "a-old")
+    assert adopted["changes"][0] == {"kind": "job", "name": "shop/a", "action": "update", "fields": ["file_name"]}
+    await apply_as(world, "Team-A", "b")
+    await world.call("PUT", "apps/shop/jobs/a-old", {"handler": "by-hand"})
+    await apply_as(world, None, "plain")
+    assert await owners(world) == {"plain": None, "a": "team-a", "a-old": "team-a", "b": "Team-A"}
+    await apply_as(world, "team-a", "a")
+    assert await owners(world) == {"plain": None, "a": "team-a", "b": "Team-A"}
+
+    files = (await world.call("GET", "files"))["items"]
+    assert files == [{"name": name, "app": "shop", "jobs": 1} for name in ("Team-A", "team-a")]
+    own = await world.call("GET", "export", name="team-a")
+    assert own == {"name": "team-a", "apps": [{"name": "shop"}], "jobs": [{**JOB, "name": "a"}]}
+    for exported in (own, await world.call("GET", "export")):
+        assert (await world.call("POST", "apply", exported, prune="true"))["changes"] == []
+    await world.call("GET", "export", name="team-c", expect=404)
+
+
+async def test_only_another_named_file_takes_a_job_from_its_file(sqlite_world):
+    await apply_as(sqlite_world, "team-a", "job")
+    for file_name, token in ((None, None), ("tenants", "shop-token")):
+        (warning,) = (await apply_as(sqlite_world, file_name, "job", token=token, params=str(token)))["warnings"]
+        assert "named team-a is the owner" in warning
+    await apply_as(sqlite_world, "tenants", "one", "two", token="shop-token")
+    await apply_as(sqlite_world, "tenants", "two", token="shop-token")
+    assert await owners(sqlite_world) == {"job": "team-a", "two": "tenants"}
+    (warning,) = (await apply_as(sqlite_world, "team-b", "job"))["warnings"]
+    assert "shop/job: taken from the jobs file named team-a" in warning
+    assert await owners(sqlite_world) == {"job": "team-b", "two": "tenants"}
+
+
 async def test_names_compare_exactly_on_every_database(world):
     spellings = ["job", "Job", "jöb", "结算"]
     for name in spellings:

@@ -44,6 +44,7 @@ FAILED = {"run_id": "{failed}"}
 API = {
     **each(USERS, "GET /apps, GET /executors, GET /jobs, GET /runs, GET /totals, GET /cluster, GET /export"),
     **each(USERS, "GET /incidents, GET /channels, GET /silences, GET /calendars, GET /tokens, GET /audit"),
+    **each(USERS, "GET /files"),
     **each(USERS, "GET /calendars/{name}/days", query="year=2030"),
     **each(USERS, "POST /schedules/preview", {"every": "1h"}),
     **each(VIEWERS, f"GET /apps/{{app}}, GET {J}, GET {J}/versions, GET {J}/workflow, GET {J}/why"),

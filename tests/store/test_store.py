@@ -61,7 +61,7 @@ async def test_the_jobs_that_were_stored_before_there_was_a_census_are_counted(d
     ]
     async with db.migration() as tx:
         await tx.conn.run_sync(lambda conn: command.upgrade(schema._config(connection=conn), "0002"))
-        await tx.insert(tables.jobs, tuple(tables.jobs.c.keys()), jobs)
+        await tx.insert(tables.jobs, tuple(tables.jobs.c.keys())[: len(jobs[0])], jobs)
     await schema.prepare(db, migrate=True)
     async with db.read() as tx:
         assert await census.unpaused_by_handler(tx) == {1: {"work": 1, "Work": 1, "结算": 1, "script:shell": 1}}

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tickwheel.cli.options import AppFilter, Json, connect
-from tickwheel.cli.output import note, print_json, say
+from tickwheel.cli.output import note, one_line, print_json, say
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
 
@@ -17,7 +17,12 @@ def apply(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
     check: Annotated[bool, typer.Option("--check", help="As --dry-run, and exit with 1 if anything differs.")] = False,
     prune: Annotated[
-        bool, typer.Option("--prune", help="In the file's apps, delete jobs that came from a file and are not in it.")
+        bool,
+        typer.Option(
+            "--prune",
+            help="In the file's apps, delete the jobs that it no longer lists: "
+            "those applied under its `name`, or without one, those of all unnamed files.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -44,12 +49,23 @@ def apply(
         raise typer.Exit(1)
 
 
-def export(app: AppFilter = None, as_json: Json = False) -> None:
+def export(
+    app: AppFilter = None,
+    name: Annotated[str | None, typer.Option(help="Only the jobs that were applied under this name.")] = None,
+    as_json: Json = False,
+) -> None:
     """Print the apps and jobs as a jobs file, without secrets."""
     from tickwheel.cli.yamltext import dump_yaml
+    from tickwheel.model.documents import NamedFile, Page
 
-    document = connect().export(app)
+    client = connect()
+    document = client.export(app, name=name)
     if as_json:
         print_json(document)
     else:
         print(dump_yaml(document), end="")  # YAML has its own escapes for control characters
+    if name is None and (names := {file.name for file in client.items(Page[NamedFile], "/files", app=app)}):
+        note(
+            f"Some of these jobs belong to named files: {one_line(', '.join(sorted(names)), 200)}. The export does not"
+            " say which; `tickwheel export --name NAME` prints each file with its name."
+        )

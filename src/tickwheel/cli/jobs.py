@@ -122,8 +122,9 @@ def edit(
     report(new, f"Saved as version {new.version}. {_status(new)}", as_json)
     for warning in new.warnings:
         note(f"Warning: {warning}")
-    if old.source is Source.FILE and new.version != old.version:
-        note("This job came from a file. Change it there too, or the next `tickwheel apply` undoes the edit.")
+    if (old.source is Source.FILE or old.file_name) and new.version != old.version:
+        file = f"the file named {old.file_name}" if old.file_name else "a file"
+        note(f"This job came from {file}. Change it there too, or the next `tickwheel apply` undoes the edit.")
 
 
 def _edited(fields: dict[str, Any], changes: list[str]) -> dict[str, Any]:

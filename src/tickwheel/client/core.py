@@ -60,9 +60,9 @@ class Client(AlertCalls, TriggerCalls):
         query = {"dry_run": json.dumps(dry_run), "prune": json.dumps(prune)}
         return self.request(Applied, "POST", "/apply", query, document, repeatable=dry_run)
 
-    def export(self, app: str | None = None) -> dict[str, Any]:
-        """A jobs file as plain data, without defaults or secrets."""
-        return self.request(dict[str, Any], "GET", "/export", {"app": app})
+    def export(self, app: str | None = None, *, name: str | None = None) -> dict[str, Any]:
+        """A jobs file as plain data, without defaults or secrets. With `name`, the jobs applied under it."""
+        return self.request(dict[str, Any], "GET", "/export", {"app": app, "name": name})
 
     def apps(self) -> Iterator[AppInfo]:
         return self.items(Page[AppInfo], "/apps")

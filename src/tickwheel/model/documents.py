@@ -35,6 +35,8 @@ _MOST_ENTRIES = {"apps": MAX_APPS, "calendars": 1000, "channels": MAX_CHANNELS, 
 class Document:
     """A jobs file."""
 
+    name: Name | None = None
+    """With a name, it prunes only the jobs that were applied under that name."""
     apps: Annotated[list[AppEntry], Limit(max_length=_MOST_ENTRIES["apps"])] | None = None
     calendars: Annotated[list[CalendarEntry], Limit(max_length=_MOST_ENTRIES["calendars"])] | None = None
     channels: Annotated[
@@ -59,6 +61,15 @@ class Applied:
     unchanged: int
     dry_run: bool
     warnings: tuple[str, ...] = ()
+
+
+@checked()
+class NamedFile:
+    """How many jobs of one app belong to the jobs file of this name."""
+
+    name: str
+    app: str
+    jobs: int
 
 
 @checked(kw_only=False)
@@ -192,7 +203,7 @@ def read_document(value: object) -> tuple[Document | None, list[Mapping[str, Any
     try:
         document = DOCUMENT.validate_python(given | {key: [] for key in lists} if lists else value)
     except ValidationError as error:
-        document, problems = Document(**{key: [] for key in lists}), _problems(error)
+        document, problems = DOCUMENT.validate_python({key: [] for key in lists}), _problems(error)
     for key, items in lists.items():
         for index, item in enumerate(items):
             try:

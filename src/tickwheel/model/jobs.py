@@ -315,6 +315,8 @@ class JobInfo(JobEntry):
     state: JobState
     next_due_at: datetime | None
     source: Source
+    file_name: str | None = None
+    """The `name` of the jobs file that it belongs to."""
     version: int
     updated_at: datetime
     warnings: tuple[str, ...] = ()

@@ -79,6 +79,7 @@ jobs = table(
     Column("paused_at", INSTANT),
     Column("calendar", name(128)),
     required("search", TEXT),  # its name, handler, description, owner and tags, in lower case
+    Column("file_name", name(128)),  # the `name` of the jobs file that it belongs to
     Index("tw_jobs_name", "app_id", "name", "tombstone", unique=True),
     Index("tw_jobs_calendar", "calendar"),
     Index("tw_jobs_app", "app_id", "id"),

@@ -59,7 +59,9 @@ class Edit:
     def record(self, action: str, app_id: int | None, target: str, before: Values = None, after: Values = None) -> None:
         self.audit.append(entry(self.now, self.caller, action, app_id, target, before, after))
 
-    def define_job(self, app: AppRow, name: str, old: JobRow | None, body: JobBody, source: Source) -> None:
+    def define_job(
+        self, app: AppRow, name: str, old: JobRow | None, body: JobBody, source: Source, file_name: str | None = None
+    ) -> None:
         caller, title, text = self.caller, f"{app.name}/{name}", dump_spec(body)
         caller.need(Right.DEFINE, app.id, app.name)
         search = "\n".join((name, body.handler or "", body.description, body.owner, *body.tags)).casefold()
@@ -69,7 +71,7 @@ class Edit:
             times: dict[str, Any] = {"updated_at": self.now, "script_updated_at": self.now}
             paused_at = self.now if body.paused else None
             new = JobRow(0, app.id, name, 0, False, source=source, version=1, paused_at=paused_at, **times, **derived)
-            self.jobs.append((None, new))
+            self.jobs.append((None, new._replace(file_name=file_name) if file_name else new))
             if body.at is not None:
                 self.new_one_offs[app.id, name] = app, body
             self.changes.append(Change(kind="job", name=title, action="create"))
@@ -82,13 +84,16 @@ class Edit:
             caller.need_right_to_define(was, body)
             new = new._replace(version=old.version + 1, updated_at=self.now, **derived)
             if source not in (Source.API, Source.CONSOLE):  # after an edit by hand, its file or code still owns the job
-                new = new._replace(source=source)
+                new = new._replace(source=source, file_name=old.file_name if source is Source.FILE else None)
             if "at" in edited and body.at is not None:
                 self.new_one_offs[app.id, name] = app, body
             if "script" in edited:  # XXL executors take this time as the script's version, and restart on a new one
                 new = new._replace(script_updated_at=max(self.now, old.script_updated_at + 1))
             values = (SPEC.dump_json(each, include=set(edited)).decode() for each in (was, body))
             self.record("job.update", app.id, title, *values)
+        if file_name not in (None, old.file_name) and new.source == source:  # so an app's token takes no file's job
+            new = new._replace(file_name=file_name)
+            self.record("job.update", app.id, title, {"file_name": old.file_name}, {"file_name": file_name})
         if old.tombstone:
             self.record("job.restore", app.id, title)
         if new == old:
@@ -96,6 +101,7 @@ class Edit:
             return
         self.jobs.append((old, new))
         differing = (*edited, *(["paused"] if new.paused_at != old.paused_at else []))
+        differing += ("file_name",) * (new.file_name != old.file_name)
         self.changes.append(Change(kind="job", name=title, action="update", fields=differing))
 
     def pause_job(self, app: AppRow, old: JobRow, paused: bool) -> None:

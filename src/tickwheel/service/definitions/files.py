@@ -1,18 +1,20 @@
 """Jobs as files: apply and export."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from tickwheel.errors import Invalid
+from tickwheel.errors import Invalid, NotFound
 from tickwheel.loops.pacing import paced, uncollected
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import CALENDAR_SPEC
-from tickwheel.model.documents import Applied, Document
+from tickwheel.model.documents import Applied, Document, NamedFile
 from tickwheel.model.jobs import JobEntry, Source
+from tickwheel.model.values import excerpt
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.apps import define_app
 from tickwheel.service.definitions.calendars import define_calendar
@@ -23,7 +25,7 @@ from tickwheel.service.lookup import app_filter
 from tickwheel.store.alerts import channels
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.calendars import read_calendars
-from tickwheel.store.definitions.jobs import JobRow, jobs_named, jobs_of
+from tickwheel.store.definitions.jobs import JobRow, jobs_named, jobs_of, named_files
 from tickwheel.store.sql.database import Tx, chunks
 
 
@@ -58,12 +60,13 @@ class Files:
                 if app is None:
                     index = jobs.index(entries[0])
                     raise Invalid(f"jobs[{index}].app: there is no app {name!r}; add it under `apps`")
-                await _compare_jobs(tx, edit, app, entries, prune=prune)
+                await _compare_jobs(tx, edit, app, entries, document.name, prune=prune)
 
         with uncollected():
             return _applied(await self.edits.make(caller, compare, dry_run=dry_run), dry_run)
 
-    async def export(self, caller: Caller, app_name: str | None = None) -> dict[str, list[dict[str, Any]]]:
+    async def export(self, caller: Caller, app_name: str | None = None, file_name: str | None = None) -> dict[str, Any]:
+        """With `file_name`, only that file's jobs and what they need."""
         caller.need_person("export")
         async with self.db.read(seconds=120) as tx:
             apps = sorted(await read_apps(tx, await app_filter(tx, caller, app_name)), key=lambda app: app.name)
@@ -71,16 +74,23 @@ class Files:
             known = await channels.by_name(tx)
             by_name = attrgetter("name")
             rows = [(a.name, job) for a in apps for job in sorted(await jobs_of(tx, a.id), key=by_name)]
+        if file_name is not None:
+            rows = [(name, job) for name, job in rows if job.file_name == file_name]
+            if not (used := {name for name, _ in rows}):
+                raise NotFound(f"no job belongs to a jobs file named {excerpt(file_name)}")
+            apps = [app for app in apps if app.name in used]
+        is_whole = app_name is None and file_name is None
         jobs = [_exported_job(name, job) async for name, job in paced(rows)]
-        wanted = calendars.keys() if app_name is None else {job.calendar for _, job in rows if job.calendar}
+        wanted = calendars.keys() if is_whole else {job.calendar for _, job in rows if job.calendar}
         exported_apps = [{"name": app.name, **_without_defaults(APP_SPEC, app.spec)} for app in apps]
         named = {name for each in (*exported_apps, *jobs) for name in each.get("alerts", {}).get("channels", ())}
         exported_channels = [
             {"name": name, **{field: value for field, value in shown(channel).items() if value}}
             for name, channel in known.items()
-            if app_name is None or name in named
+            if is_whole or name in named
         ]
         return {
+            **({"name": file_name} if file_name else {}),
             "apps": exported_apps,
             **({"channels": exported_channels} if exported_channels else {}),
             **(
@@ -90,6 +100,14 @@ class Files:
             ),
             "jobs": jobs,
         }
+
+    async def named(self, caller: Caller, app_name: str | None = None) -> list[NamedFile]:
+        caller.need_person("list jobs files")
+        async with self.db.read(seconds=120) as tx:
+            app_ids = await app_filter(tx, caller, app_name)
+            apps = {app.id: app.name for app in await read_apps(tx, app_ids)}
+            found = [(name, apps[app_id], n) for name, app_id, n in await named_files(tx, app_ids) if app_id in apps]
+        return [NamedFile(name=name, app=app, jobs=count) for name, app, count in sorted(found)]
 
 
 def _applied(edit: Edit, dry_run: bool) -> Applied:
@@ -103,18 +121,38 @@ def _refuse_repeats(section: str, names: list[str]) -> None:
             raise Invalid(f"{section}[{index}].name: {name!r} is also {section}[{first[name]}]; rename or remove one")
 
 
-async def _compare_jobs(tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry], *, prune: bool) -> None:
+async def _compare_jobs(
+    tx: Tx, edit: Edit, app: AppRow, entries: list[JobEntry], file_name: str | None, *, prune: bool
+) -> None:
     source = Source.API if edit.caller.is_app else Source.FILE  # or the team's next prune would delete them
+    first_change = len(edit.jobs)
     for part in chunks(entries):
         names = [entry.name for entry in part] if app.id > 0 else []
         stored = {job.name: job for job in await jobs_named(tx, app.id, names)}
         async for entry in paced(part):
-            edit.define_job(app, entry.name, stored.get(entry.name), entry, source)
+            edit.define_job(app, entry.name, stored.get(entry.name), entry, source, file_name)
+    edit.warnings += _warnings_of_other_files(app, edit.jobs[first_change:], file_name)
     if prune and app.id > 0:
         listed = {entry.name for entry in entries}
-        async for job in paced(await jobs_of(tx, app.id, Source.FILE)):
-            if job.name not in listed:
+        async for job in paced(await jobs_of(tx, app.id)):
+            if job.name not in listed and job.file_name == file_name and (file_name or job.source == Source.FILE):
                 edit.delete_job(app, job)
+
+
+def _warnings_of_other_files(
+    app: AppRow, changed: list[tuple[JobRow | None, JobRow]], file_name: str | None
+) -> Iterator[str]:
+    """One warning for the jobs that a file takes from another, and one for those that it only changes."""
+    names = defaultdict(list)
+    for old, new in changed:
+        if old is not None and old.file_name not in (None, file_name):
+            names[old.file_name, new.file_name == file_name].append(new.name)
+    for (owner, is_taken), (first, *others) in names.items():
+        jobs = f"job {app.name}/{first}" + (f" and {len(others):,} more" if others else "")
+        if is_taken:
+            yield f"{jobs}: taken from the jobs file named {owner}, which takes back whatever it still lists"
+        else:
+            yield f"{jobs}: the jobs file named {owner} is the owner, and applying it undoes this change"
 
 
 def _without_defaults(adapter: Adapter[Any], stored: str) -> dict[str, Any]:

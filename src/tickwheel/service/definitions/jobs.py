@@ -63,7 +63,8 @@ class Jobs:
             shown
             | {"id": row.id, "app": app.name, "name": row.name, "paused": row.paused_at is not None, "state": state}
             | {"next_due_at": next_due and from_ms(next_due).astimezone(timing.zone)}
-            | {"source": row.source, "version": row.version, "updated_at": from_ms(row.updated_at)}
+            | {"source": row.source, "file_name": row.file_name}
+            | {"version": row.version, "updated_at": from_ms(row.updated_at)}
         )
 
     async def get(self, caller: Caller, app: str, name: str) -> JobInfo:

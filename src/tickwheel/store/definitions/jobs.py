@@ -34,6 +34,7 @@ class JobRow(NamedTuple):
     paused_at: int | None
     calendar: str | None
     search: str
+    file_name: str | None = None
     calendar_spec: str | None = None
     """Read along with the job; not a column of its own."""
 
@@ -76,10 +77,21 @@ async def live_job_ids(tx: Tx, *, app_id: int | None = None, calendar: str | Non
     return [(row[0], row[1]) for row in await tx.many(select(_job.app_id, _job.id).where(which, _job.tombstone == 0))]
 
 
-async def jobs_of(tx: Tx, app_id: int, source: str | None = None) -> list[JobRow]:
+async def jobs_of(tx: Tx, app_id: int) -> list[JobRow]:
     """An app's live jobs. They are read in parts, so that a large app does not hold up the event loop."""
     jobs = await jobs_by_id(tx, (job_id for _, job_id in await live_job_ids(tx, app_id=app_id)))
-    return [job for job in jobs if not job.tombstone and source in (None, job.source)]
+    return [job for job in jobs if not job.tombstone]
+
+
+async def named_files(tx: Tx, app_ids: Collection[int] | None) -> list[tuple[str, int, int]]:
+    """Each jobs file's name, an app's id, and how many jobs it has there."""
+    wanted = [
+        _job.file_name.is_not(None),
+        _job.tombstone == 0,
+        *([] if app_ids is None else [_job.app_id.in_(app_ids)]),
+    ]
+    query = select(_job.file_name, _job.app_id, func.count()).where(*wanted).group_by(_job.file_name, _job.app_id)
+    return list(await tx.all(query))
 
 
 async def retired_jobs(tx: Tx, app_id: int) -> list[JobRow]:

@@ -9,6 +9,7 @@ from tickwheel.model.calendars import CalendarDay, CalendarInfo
 from tickwheel.model.documents import (
     Applied,
     Document,
+    NamedFile,
     Page,
 )
 from tickwheel.web.api.common import Caller, Services, body_of, takes
@@ -25,15 +26,27 @@ def _large(answer: object) -> Response:
 async def apply(
     services: Services, caller: Caller, request: Request, dry_run: bool = False, prune: bool = False
 ) -> Response:
-    """Create and update apps and jobs, all or nothing. `prune` deletes the named apps' other jobs from files."""
+    """Create and update apps and jobs, all or nothing.
+
+    In the apps that the document names, `prune` deletes the other jobs that were applied under its `name`, or if it
+    has none, those from files without one.
+    """
     return _large(await services.files.apply(caller, await body_of(request, Document), dry_run=dry_run, prune=prune))
 
 
-@router.get("/export", response_model=dict[str, list[dict[str, Any]]])
-async def export(services: Services, caller: Caller, request: Request, app: str | None = None) -> Response:
-    """The definitions as a document that `apply` takes, without secrets."""
+@router.get("/export", response_model=dict[str, str | list[dict[str, Any]]])
+async def export(
+    services: Services, caller: Caller, request: Request, app: str | None = None, name: str | None = None
+) -> Response:
+    """The definitions as a document that `apply` takes, without secrets. With `name`, that jobs file's."""
     async with request.app.state.exporting:  # one at a time, since it takes as much memory as an apply
-        return _large(await services.files.export(caller, app))
+        return _large(await services.files.export(caller, app, name))
+
+
+@router.get("/files")
+async def list_files(services: Services, caller: Caller, app: str | None = None) -> Page[NamedFile]:
+    """The names of the jobs files to which jobs belong."""
+    return Page(await services.files.named(caller, app))
 
 
 @router.get("/calendars")
