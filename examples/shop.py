@@ -6,10 +6,11 @@ Then, with the two variables that it prints: python shop.py
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from tickwheel import Executor, Fail, Run
+from tickwheel.errors import Unavailable
 
 executor = Executor("shop")
 
@@ -39,8 +40,10 @@ def place(order: Order, pay_within: str = "30m") -> int:
 
 def pay(order: Order) -> bool:
     """False if the order has timed out."""
-    cancel_order.cancel(timer=f"order:{order.id}")
-    return bool(sql("UPDATE orders SET state = 'paid' WHERE id = ? AND state = 'placed'", order.id))
+    paid = sql("UPDATE orders SET state = 'paid' WHERE id = ? AND state = 'placed'", order.id)
+    with suppress(Unavailable):  # the timer then goes off, and finds the order paid
+        cancel_order.cancel(timer=f"order:{order.id}")
+    return bool(paid)
 
 
 @dataclass

@@ -150,3 +150,23 @@ async def test_what_cannot_be_fanned_out_is_refused(sqlite_world):
     for fields, words in (({}, "runs in shards"), ({"every": "1h"}, "schedule"), ({"shards": 2}, "leave out shards")):
         body = {"handler": "work", "for_each": "list", **fields}
         assert words in (await sqlite_world.call("PUT", "apps/shop/jobs/each", body, expect=422))["detail"]
+
+
+@pytest.mark.parametrize("portion", [4, 100])
+async def test_a_pause_keeps_the_rest_of_a_fan_out_that_has_begun(sqlite_world, monkeypatch, portion):
+    world = sqlite_world
+    monkeypatch.setattr(fan_out, "PORTION", portion)
+    await define(world, max_concurrent=2)
+    executor = await world.native(auto=False, handlers=("list", "work", "join"))
+    await executor.give(await world.trigger("list"), list(range(12)))
+    await world.call("POST", "apps/shop/jobs/each/pause")
+    await work_off(executor)
+    await world.restart(1, executor)
+    assert items(executor) == [0, 1]
+
+    await executor.give(await world.trigger("list"), [99])  # one that has not begun is skipped, like any child
+    await world.call("POST", "apps/shop/jobs/each/resume")
+    await world.settle()
+    await work_off(executor)
+    assert items(executor) == list(range(12))
+    assert [order.job for order in executor.got].count("join") == 1

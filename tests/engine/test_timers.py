@@ -169,6 +169,10 @@ async def test_an_apps_token_reaches_only_what_it_or_the_api_made(sqlite_world):
         own = (await world.call("POST", f"{JOB}/trigger", body, **APP))["runs"][0]["id"]
         assert (await world.call("POST", f"runs/{own}/kill", **APP))["runs"][0]["state"] == "killed"
 
+    await world.call("POST", f"{JOB}/trigger", {"after": "1m", "timer": "order"}, **APP)
+    await world.trigger(after="1h", timer="order")  # support extends the deadline
+    await world.call("DELETE", f"{JOB}/timers/order", expect=204, **APP)
+
     customers = [f"sync-{number}" for number in range(20)]
     jobs = [{"app": "shop", "name": name, "handler": "work", "every": "1h"} for name in customers]
     await world.call("POST", "apply", {"jobs": [*jobs, {"app": "shop", "name": "job", "handler": "edited"}]}, **APP)

@@ -42,7 +42,9 @@ def items_of(source: RunRow, mail: Mail) -> list[str]:
         items = msgspec.json.decode((text or "").lstrip("\ufeff"), type=list[msgspec.Raw])
     except (msgspec.DecodeError, RecursionError):
         what = "nothing" if source.message is None else excerpt(source.message)
-        raise Invalid(f"returned {what}, which is not a {'JSON array' if is_xxl else 'list'}") from None
+        looks_like_one = not is_xxl and (source.message or "").startswith("[")
+        hint = " but a text; an executor of 0.1.0 returns only texts" if looks_like_one else ""
+        raise Invalid(f"returned {what}, which is not a {'JSON array' if is_xxl else 'list'}{hint}") from None
     if len(items) > MAX_ITEMS:
         raise Invalid(f"returned a list that is too long: {len(items):,} items, and the limit is {MAX_ITEMS:,}")
     texts = [bytes(item).decode() for item in items]

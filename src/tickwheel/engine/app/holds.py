@@ -35,7 +35,8 @@ def on(app: AppState, fire: Fire) -> Hold | None:
         if is_request or is_one_off:
             return Hold(Reason.PAUSED, keeps=True)
         if not (fire.cause is Cause.PARENT and job.plan.spec.depends_while_paused):
-            return Hold(Reason.PAUSED, keeps=False)
+            # Nothing but this fire has the rest of a fan-out's items.
+            return Hold(Reason.PAUSED, keeps=fire.begun and fire.inputs.items_from is not None)
     if is_request and app.now >= app.window.end:  # what the schedule began before the hold is finished
         return Hold(Reason.HELD, keeps=True)
     step = app.clock_step

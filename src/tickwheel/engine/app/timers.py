@@ -32,12 +32,12 @@ def _as_it_is_now(app: AppState, run_id: int, mail: Mail) -> TimerRow | None:
 
 
 def set_or_move(app: AppState, job: Job, new: TimerRow, mail: Mail) -> TimerRow:
-    """A timer that is moved keeps its run's id, and its params unless it is given new ones."""
+    """A timer that is moved keeps its run's id and its owner, and its params unless it is given new ones."""
     changes = journal.changes(app)
     old = None if new.name is None else unstarted(app, job, new.name, mail)
     if old is not None:
         new = new._replace(run_id=old.run_id, params=old.params if new.params is None else new.params)
-        new = new._replace(executor=new.executor or old.executor, span=new.span or old.span)
+        new = new._replace(executor=new.executor or old.executor, span=new.span or old.span, origin=old.origin)
         for run in [] if old.is_pending else list(app.runs[old.run_id].fire.runs):
             lifecycle.withdraw(app, run)
     elif started := mail.timer_ids.get((job.id, new.name or "")):

@@ -167,6 +167,7 @@ class Runs:
         async with self.context.request() as request:
             run, app, job = await find_run(request.tx, caller, run_id)
             if not (caller.is_app and run.origin == Origin.APP):  # an app's token may kill what it triggered
+                caller.need_person("kill a run that an app's token did not trigger")
                 caller.need(Right.OPERATE, run.app_id, app)
             open_id = run_id if run.state in OPEN else whole_fire and await shards.an_open_run(request.tx, run)
             if not open_id:
