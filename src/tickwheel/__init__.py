@@ -1,6 +1,6 @@
 """Tickwheel: a distributed job scheduler."""
 
 from tickwheel.errors import Fail, Retry, RunFailed
-from tickwheel.executor import Executor, Run
+from tickwheel.executor import Executor, Jobs, Run
 
-__all__ = ["Executor", "Fail", "Retry", "Run", "RunFailed"]
+__all__ = ["Executor", "Fail", "Jobs", "Retry", "Run", "RunFailed"]

@@ -6,12 +6,13 @@ import ssl
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
 from tests.support.certificates import make_certificate
 from tickwheel import errors
-from tickwheel.client import Client, connection
+from tickwheel.client import AsyncClient, Client, connection
 
 HANG_UP = None
 
@@ -141,3 +142,19 @@ def test_a_name_cannot_change_the_path(node):
 def test_bad_settings_are_refused_at_once(server, token):
     with pytest.raises(errors.Invalid, match="TICKWHEEL_"):
         Client(server, token)
+
+
+async def test_the_async_client_awaits_calls_and_reads_lists(node):
+    server = node(200, {"items": [{"day": "2027-01-04", "working": True, "note": None}] * 1500})
+    async with AsyncClient(server.url, "token") as client:
+        assert len([day async for day in client.calendar_days("office", 2027)]) == 1500
+    async with AsyncClient(node(404, {"detail": "no such run"}).url, "token") as client:
+        with pytest.raises(errors.NotFound, match="no such run"):
+            await client.run(1)
+
+
+def test_both_clients_and_the_manual_have_every_call():
+    calls = {name for name in dir(Client) if not name.startswith("_")} - {"items", "query_text", "key_header"}
+    assert calls == {name for name in dir(AsyncClient) if not name.startswith("_")}
+    manual = (Path(__file__).parents[2] / "docs/client.md").read_text()
+    assert {name for name in calls if f"`{name}(" not in manual} == set()

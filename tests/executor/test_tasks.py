@@ -41,6 +41,8 @@ def test_tasks_timers_and_a_fan_out_from_a_program_that_runs_no_executor(app, co
     later = charge.trigger(Order(1), after=timedelta(hours=1), timer="order:1")
     with pytest.raises(TimeoutError):
         later.result(0.01)
+    assert (charge.move("order:1", after="2h"), charge.move("order:2", after="2h")) == (True, False)
+    assert [(each.run_id, each.params) for each in app.client.timers(app.name, "charge")] == [(later.id, '{"id":1}')]
     assert (charge.cancel(timer="order:1"), charge.cancel(timer="order:1")) == (True, False)
     with pytest.raises(RunFailed, match="cancelled"):
         later.result()

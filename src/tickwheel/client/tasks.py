@@ -43,22 +43,31 @@ class TaskCalls(Connection):
         except NotFound as error:
             raise NotFound(f"{error}. A job in code is there once an executor with that code has connected") from None
 
+    def move(self, job: str, trigger: bytes) -> bool:
+        return self._change_timer(job, "POST", f"{job_path(self._app, job)}/trigger?only_move=true", trigger)
+
     def cancel(self, job: str, timer: str) -> bool:
+        return self._change_timer(job, "DELETE", timer_path(self._app, job, timer))
+
+    def _change_timer(self, job: str, method: str, path: str, body: bytes | None = None) -> bool:
         try:
-            self._keep_trying("DELETE", timer_path(self._app, job, timer))
+            self._keep_trying(method, path, body)
         except NotFound:
-            self._keep_trying(
-                "GET", job_path(self._app, job)
-            )  # a wrong name or address must not pass for a late cancel
+            self._keep_trying("GET", job_path(self._app, job))  # a wrong name must not pass for a call that came late
             return False
         return True
 
     def wait(self, run_id: int, seconds: float | None) -> FireStatus:
-        """Until the fire has ended, or for so long."""
+        """Until the fire has ended, or for so long, also through an outage."""
         give_up_at = time.monotonic() + (math.inf if seconds is None else seconds)
         while True:
             wait = max(min(give_up_at - time.monotonic(), LONGEST_WAIT_SECONDS), 0)
-            status = _decode_status(self._keep_trying("GET", f"/runs/{run_id:d}/result?wait={wait:.3f}"))
+            try:
+                status = _decode_status(self._keep_trying("GET", f"/runs/{run_id:d}/result?wait={wait:.3f}"))
+            except Unavailable:
+                if time.monotonic() >= give_up_at:
+                    raise
+                continue
             if status.ended or time.monotonic() >= give_up_at:
                 return status
 

@@ -1,18 +1,15 @@
 """`Executor`: where a program declares its handlers, jobs and hooks, and starts and stops their work."""
 
 import inspect
-from collections.abc import Callable, Coroutine
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, Unpack
 
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.executor.declarations import Declarations
-from tickwheel.executor.handlers import Handler, Isolation, RetryOn
-from tickwheel.executor.server import Access, Server
+from tickwheel.executor.handlers import Handler
+from tickwheel.executor.jobs import Jobs
+from tickwheel.executor.server import Access
 from tickwheel.executor.settings import Options, read_settings
-from tickwheel.executor.tasks import Task, as_task
-from tickwheel.executor.values import params_text
-from tickwheel.model.values import format_duration
 
 if TYPE_CHECKING:
     import asyncio
@@ -20,18 +17,9 @@ if TYPE_CHECKING:
     from tickwheel.executor.service import Service
 
 F = TypeVar("F", bound=Callable[..., Any])
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
-class Declare(Protocol):
-    @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
-
-
-class Executor(Declarations):
+class Executor(Jobs, Declarations):
     """Runs an app's handlers. Making one opens nothing.
 
     Run it with `tickwheel executor MODULE:ATTRIBUTE`, or inside your own program with `with` or `async with`.
@@ -45,80 +33,19 @@ class Executor(Declarations):
             raise Invalid('an executor needs the name of its app, as in Executor("billing")')
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid(f"Executor has no option {min(unknown)!r}; it has {', '.join(Options.__annotations__)}")
-        super().__init__(app.strip(), Server(app.strip(), self._access))
+        Jobs.__init__(self, app)
+        Declarations.__init__(self, self.app, self.server)
         self.options = options
         self._service: Service | None = None
-
-    @overload
-    def handler(self, name: F, /) -> F: ...
-    @overload
-    def handler(
-        self,
-        name: str | None = None,
-        *,
-        concurrency: int | None = None,
-        isolation: Isolation | None = None,
-        retry_on: RetryOn | None = None,
-    ) -> Callable[[F], F]: ...
-    def handler(self, name: Any = None, **how: Any) -> Any:
-        """Offer a function under `name`, by default its own. At most `concurrency` of its runs go on at once here.
-
-        With `retry_on`, any other exception fails the run for good.
-        """
-
-        def register(function: F) -> F:
-            self._add(Handler(name or function.__name__, function, **how))
-            return function
-
-        return self.handler()(name) if callable(name) else register
-
-    @overload
-    def job(self, name: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def job(self, name: Callable[P, R], /) -> Task[P, R]: ...
-    @overload
-    def job(self, name: str | None = None, **fields: Any) -> Declare: ...
-    def job(self, name: Any = None, **fields: Any) -> Any:
-        """Declare a job and its handler together. `fields` are those of a jobs file and those of `handler`."""
-        if taken := fields.keys() & {"app", "handler", "script"}:
-            raise Invalid(f"a job in code takes no {min(taken)}: it runs the decorated function in the executor's app")
-        how = {key: fields.pop(key, None) for key in ("concurrency", "isolation", "retry_on")}
-        if isinstance(parent := getattr(fields.get("for_each"), "job_name", None), str):
-            fields["for_each"] = parent
-
-        def register(function: Callable[..., Any]) -> Task[..., Any]:
-            handler = Handler(name or function.__name__, function, **how)
-            entry = {key: _declared(handler.name, key, value) for key, value in fields.items() if value is not None}
-            self._add(handler)
-            self.jobs.append({"name": handler.name, "handler": handler.name, **entry})
-            return as_task(self.server, handler)
-
-        return self.job()(name) if callable(name) else register
-
-    @overload
-    def task(self, name: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
-    @overload
-    def task(self, name: Callable[P, R], /) -> Task[P, R]: ...
-    @overload
-    def task(self, name: str | None = None, **fields: Any) -> Declare: ...
-    def task(self, name: Any = None, **fields: Any) -> Any:
-        """Declare a job that has no schedule, and whose runs may go side by side. It runs when it is triggered."""
-        if taken := fields.keys() & {"cron", "every", "fixed_delay", "at", "overlap"}:
-            raise Invalid(f"a task takes no {min(taken)}; declare it with @executor.job, which can be triggered too")
-        return self.task()(name) if callable(name) else self.job(name, overlap="allow", **fields)
 
     def _access(self) -> Access:
         settings = read_settings(self.options)
         return Access(settings.server, settings.token)
 
-    def _add(self, handler: Handler) -> None:
+    def _add(self, handler: Handler, entry: dict[str, Any] | None) -> None:
         if self._service is not None:
             raise Conflict(f"handler {handler.name!r} comes too late; declare it before the executor starts")
-        if handler.name in self.handlers:
-            raise Invalid(f"there are two handlers named {handler.name!r}; give one of them another name")
-        if handler.name in ("command", "http") or handler.name.startswith("script:"):
-            raise Invalid(f"{handler.name!r} is the name of a built-in handler; choose another")
-        self.handlers[handler.name] = handler
+        super()._add(handler, entry)
 
     def on_startup(self, hook: F) -> F:
         """A plain hook runs in each process that runs handlers; an `async` one, on the async handlers' loop."""
@@ -188,17 +115,3 @@ class Executor(Declarations):
 
 def plain(hooks: list[Callable[[], Any]]) -> list[Callable[[], Any]]:
     return [hook for hook in hooks if not inspect.iscoroutinefunction(hook)]
-
-
-def _declared(job: str, field: str, value: object) -> object:
-    import msgspec
-
-    try:
-        if field == "params":
-            return params_text(value)
-        if isinstance(value, timedelta):
-            return format_duration(value) if value >= timedelta(0) else value.total_seconds()
-        # Every process of one version must declare the same, and a set's order differs between processes.
-        return msgspec.to_builtins(getattr(value, "key", value) if field == "zone" else value, order="deterministic")
-    except (TypeError, ValueError) as error:
-        raise Invalid(f"job {job!r}: {field}: {error}") from None

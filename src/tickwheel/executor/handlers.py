@@ -5,7 +5,6 @@ import traceback
 import types
 import typing
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from tickwheel.errors import Fail, Invalid, Retry
@@ -82,12 +81,6 @@ class Handler:
             ) from None
         if read_params:
             self._invoke = lambda run: function(run, read_params(run.params))
-
-    @cached_property
-    def reads_json(self) -> bool:
-        """Whether it takes its params as a typed second argument."""
-        parameters = list(inspect.signature(self.function).parameters.values())
-        return len(parameters) > 1 and params_reader(self.name, self.function, parameters[1]) is not None
 
     def call(self, run: Run) -> Ending:
         token = current.set(run._context)

@@ -7,11 +7,31 @@ from collections.abc import Callable
 from typing import Any
 
 from tickwheel.errors import Invalid, TickwheelError
-from tickwheel.executor.values import annotation_of, json_reader
+from tickwheel.executor.values import annotation_of, json_reader, to_json
+
+_UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
 
 
 class Failure(TickwheelError):
     """Fails a run with this message, where a traceback would add nothing."""
+
+
+def typed_params(name: str, function: Callable[..., Any]) -> Callable[[str], object] | None:
+    """The reader of the function's second argument, if that is typed params."""
+    parameters = list(inspect.signature(function).parameters.values())
+    return params_reader(name, function, parameters[1]) if len(parameters) > 1 else None
+
+
+def readable_text(params: object, read: Callable[[str], object]) -> str:
+    """JSON that `read` takes. A model may be read under other names than it writes."""
+    problems = []
+    for by_alias in (True, False):
+        try:
+            read(text := to_json(params, by_alias=by_alias, round_trip=True))
+            return text
+        except Failure as error:
+            problems.append(str(error).removeprefix("bad params: "))
+    raise Invalid(f"the handler could not read them: {problems[0]}")
 
 
 def params_reader(
@@ -32,20 +52,34 @@ def params_reader(
     from tickwheel.model.fields import describe
 
     known = [field for kind in models for field in _field_names(kind) or ()]
+    written_only = {field for kind in models for field in _written_only(kind)}
     # Refuse unknown fields, which are often misspelt ones, unless the model has its own `extra` setting.
     forbid = not any(map(_has_extra_setting, models))
     try:
-        read_json = json_reader(model, forbid=forbid)
+        read_json, read_anyway = json_reader(model, forbid=forbid), json_reader(model)
     except (Invalid, NameError) as error:
         raise Invalid(f"handler {name!r}: {parameter.name}: {error}") from None
 
     def read(params: str) -> object:
+        text = params.strip("\ufeff \t\r\n")
         try:
-            return read_json(params.strip("\ufeff \t\r\n") or "{}")
+            return read_json(text or "{}")
         except ValidationError as error:
+            if not text and parameter.default is not parameter.empty:
+                return parameter.default
+            if all(each["type"] in _UNKNOWN and each["loc"][-1] in written_only for each in error.errors()):
+                return read_anyway(text)
             raise Failure(f"bad params: {describe(error.errors(), known)}") from None
 
     return read
+
+
+def _written_only(model: type) -> list[str]:
+    """The fields that it writes but does not take, as when a parent's result becomes a child's params."""
+    if "extra" in getattr(model, "model_config", ()):
+        return []
+    fields = dataclasses.fields(model) if dataclasses.is_dataclass(model) else ()
+    return [*(field.name for field in fields if not field.init), *getattr(model, "model_computed_fields", ())]
 
 
 def _has_extra_setting(model: type) -> bool:

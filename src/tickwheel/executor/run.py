@@ -4,7 +4,7 @@ import logging
 from contextvars import ContextVar
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from tickwheel.errors import Invalid
 from tickwheel.executor.results import StepResult, StepResults
@@ -13,13 +13,15 @@ from tickwheel.model.values import from_ms, run_key
 if TYPE_CHECKING:
     from tickwheel.wire import Order
 
+R = TypeVar("R", covariant=True)
 
-class Declared(Protocol):
+
+class Declared(Protocol[R]):
     """A function that `@executor.job` or `@executor.task` has declared."""
 
     job_name: str
 
-    def read_result(self, value: Any, /) -> Any: ...
+    def read_result(self, value: Any, /) -> R: ...
 
 
 class Workflows(Protocol):
@@ -103,7 +105,11 @@ class Run:
             return order.params
         return self._context.workflows.root_params(order) if order.root_params is None else order.root_params
 
-    def results(self, job: str | Declared) -> StepResults[Any]:
+    @overload
+    def results(self, job: Declared[R]) -> StepResults[R]: ...
+    @overload
+    def results(self, job: str) -> StepResults[Any]: ...
+    def results(self, job: str | Declared[Any]) -> StepResults[Any]:
         """Every shard of a job before this one in its workflow. Given its function, values have its return type."""
         name, read = (job, None) if isinstance(job, str) else (job.job_name, job.read_result)
         return StepResults(partial(self._context.workflows.results, self.id, name), read)

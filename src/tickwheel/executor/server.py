@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from tickwheel.executor.results import StepResult
 
@@ -17,8 +17,11 @@ class Access(NamedTuple):
 
 
 class Server:
+    stand_in: ClassVar["Callable[[str], TaskCalls] | None"] = None
+    """Set by a test: makes an app's calls in place of the real ones."""
+
     def __init__(self, app: str, default_access: Callable[[], Access]) -> None:
-        self._app = app
+        self.app = app
         self._default_access = default_access
         self._access: Access | None = None
         self._calls: tuple[int, TaskCalls] | None = None
@@ -35,12 +38,14 @@ class Server:
     @property
     def calls(self) -> "TaskCalls":
         """A forked process gets its own, with its own connections."""
+        if Server.stand_in is not None:
+            return Server.stand_in(self.app)
         known = self._calls
         if known is None or known[0] != os.getpid():
             from tickwheel.client.tasks import TaskCalls
 
             urls, token = self.access
-            known = self._calls = os.getpid(), TaskCalls(",".join(urls), token, self._app)
+            known = self._calls = os.getpid(), TaskCalls(",".join(urls), token, self.app)
         return known[1]
 
     def results(self, run_id: int, job: str, cursor: str | None) -> tuple[list[StepResult[Any]], str | None]:

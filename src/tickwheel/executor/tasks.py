@@ -1,27 +1,30 @@
 """What `@executor.task` and `@executor.job` give back: the function, with ways to have an executor run it."""
 
 import functools
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, cast
+from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, cast
 
 from tickwheel.errors import Invalid, RunFailed
 from tickwheel.executor.handlers import Handler
+from tickwheel.executor.params import readable_text, typed_params
 from tickwheel.executor.server import Server
 from tickwheel.executor.values import params_text, result_reader, to_json
 from tickwheel.model.values import delay_ms, excerpt
+from tickwheel.threads import in_a_thread
 
-P = ParamSpec("P")
-T = TypeVar("T")
+A = TypeVar("A", contravariant=True)
 R = TypeVar("R", covariant=True)
 
 Delay = timedelta | str | float
 
 
-class When(TypedDict, total=False):
+class Time(TypedDict, total=False):
     at: datetime | None
     after: Delay | None
+
+
+class When(Time, total=False):
     idempotency_key: str | None
     """Calls with the same key, within a day, make no second run."""
 
@@ -49,33 +52,36 @@ class Handle(Generic[R]):
         Raises `RunFailed` if it did not succeed, and `TimeoutError` if it has not ended in time. It goes on then.
         """
         calls = self._remote.server.calls
-        status = calls.wait(self.id, None if timeout is None else delay_ms(timeout) / 1000)
+        seconds = None if timeout is None else delay_ms(timeout) / 1000
+        status = calls.wait(self.id, seconds)
         if not status.ended:
-            raise TimeoutError(f"run {self.id} of {self._remote.job_name} has not ended within {timeout}")
+            raise TimeoutError(f"run {self.id} of {self._remote.job_name} has not ended within {seconds:g} s")
         items, cursor = list(status.items), status.next_cursor
         while cursor is not None:
             more, cursor = calls.results(self.id, None, cursor)
             items += more
         for item in items:
             if item.error is not None:
-                raise RunFailed(f"run {item.run_id} of {self._remote.job_name} ended as {item.state}: {item.error}")
+                problem = item.error.removeprefix(f"{item.state}: ")
+                raise RunFailed(f"run {item.run_id} of {self._remote.job_name} ended as {item.state}: {problem}")
         values = [self._remote.read_result(item.value) for item in items]
         return cast(R, values[0] if status.total == 1 else values)
 
     async def aresult(self, timeout: Delay | None = None) -> R:
-        return await _in_a_thread(self.result, timeout)
+        return await in_a_thread(self.result, timeout)
 
 
-class Task(Protocol[P, R]):
-    """The function, which can still be called. `R` is what its runs return."""
+class Task(Protocol[A, R]):
+    """A declared function, which can still be called. It takes `A` as its params, and its runs return `R`."""
 
     job_name: str
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
-    def trigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
-    async def atrigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
-    def trigger_many(self, params: Iterable[object], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
-    async def atrigger_many(self, params: Iterable[object], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
+    def trigger(self, params: A | None = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
+    async def atrigger(self, params: A | None = None, **options: Unpack[TriggerOptions]) -> Handle[R]: ...
+    def trigger_many(self, params: Iterable[A], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
+    async def atrigger_many(self, params: Iterable[A], **options: Unpack[When]) -> Sequence[Handle[R]]: ...
+    def move(self, timer: str, params: A | None = None, **options: Unpack[Time]) -> bool: ...
+    async def amove(self, timer: str, params: A | None = None, **options: Unpack[Time]) -> bool: ...
     def cancel(self, timer: str) -> bool: ...
     async def acancel(self, timer: str) -> bool: ...
     def handle(self, run_id: int) -> Handle[R]: ...
@@ -85,10 +91,15 @@ class Task(Protocol[P, R]):
 class Remote:
     """The methods of a `Task`."""
 
-    def __init__(self, server: Server, handler: Handler) -> None:
-        self.server = server
+    def __init__(self, server: Callable[[], Server], handler: Handler, declaration: dict[str, Any]) -> None:
+        self._server = server
         self.job_name = handler.name
+        self.declaration = declaration
         self._handler = handler
+
+    @property
+    def server(self) -> Server:
+        return self._server()
 
     def trigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[Any]:
         """Returns once it is stored. Without params it has the job's, or those of the timer that it moves."""
@@ -120,14 +131,21 @@ class Remote:
         return [Handle(self, run_id) for run_id in ids]
 
     async def atrigger_many(self, params: Iterable[object], **options: Unpack[When]) -> list[Handle[Any]]:
-        return await _in_a_thread(functools.partial(self.trigger_many, **options), params)
+        return await in_a_thread(self.trigger_many, params, **options)
+
+    def move(self, timer: str, params: object = None, **options: Unpack[Time]) -> bool:
+        """False if the timer has started or is not there, where `trigger` would make a new one."""
+        return self.server.calls.move(self.job_name, self._body(params, {**_fields(options, Time), "timer": timer}))
+
+    async def amove(self, timer: str, params: object = None, **options: Unpack[Time]) -> bool:
+        return await in_a_thread(self.move, timer, params, **options)
 
     def cancel(self, timer: str) -> bool:
         """True if the timer had not started, and now never will."""
         return self.server.calls.cancel(self.job_name, timer)
 
     async def acancel(self, timer: str) -> bool:
-        return await _in_a_thread(self.cancel, timer)
+        return await in_a_thread(self.cancel, timer)
 
     def handle(self, run_id: int) -> Handle[Any]:
         """For a trigger that was made elsewhere, by its `id`."""
@@ -140,15 +158,23 @@ class Remote:
     def _read_result(self) -> Callable[[Any], Any]:
         return result_reader(self._handler.function)
 
-    def _body(self, params: object, fields: dict[str, Any]) -> bytes:
+    @functools.cached_property
+    def read_params(self) -> Callable[[str], object] | None:
+        """None unless the handler takes typed params."""
+        return typed_params(self._handler.name, self._handler.function)
+
+    def text_of(self, params: object) -> str:
+        """Raises `Invalid` now for what the handler could not read later."""
         try:
-            text = None if params is None else (to_json if self._handler.reads_json else params_text)(params)
-            return to_json({"params": text, **fields}).encode()
+            return params_text(params) if self.read_params is None else readable_text(params, self.read_params)
         except Invalid as error:
             raise Invalid(f"params: {error}") from None
 
+    def _body(self, params: object, fields: dict[str, Any]) -> bytes:
+        return to_json({"params": None if params is None else self.text_of(params), **fields}).encode()
 
-def _fields(options: TriggerOptions | When, kind: type) -> dict[str, Any]:
+
+def _fields(options: Time, kind: type) -> dict[str, Any]:
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(kind.__annotations__)}")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -157,30 +183,13 @@ def _fields(options: TriggerOptions | When, kind: type) -> dict[str, Any]:
     return fields
 
 
-async def _in_a_thread(call: Callable[[Any], T], argument: object) -> T:
-    """One of its own, since long waits would use up the loop's few."""
-    import asyncio
-    from concurrent.futures import Future
-
-    done: Future[T] = Future()
-    done.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            done.set_result(call(argument))
-        except BaseException as error:
-            done.set_exception(error)
-
-    threading.Thread(target=work, name="tickwheel-call", daemon=True).start()
-    return await asyncio.wrap_future(done)
+_CALLS = ("trigger", "trigger_many", "move", "cancel")
+_MEMBERS = (*_CALLS, *(f"a{name}" for name in _CALLS), "handle", "read_result", "job_name")
 
 
-_METHODS = ("trigger", "atrigger", "trigger_many", "atrigger_many", "cancel", "acancel", "handle", "read_result")
-
-
-def as_task(server: Server, handler: Handler) -> Task[..., Any]:
+def as_task(server: Callable[[], Server], handler: Handler, declaration: dict[str, Any]) -> Task[Any, Any]:
     """A function of its own, since one function may be declared as several jobs."""
-    function, remote = handler.function, Remote(server, handler)
+    function, remote = handler.function, Remote(server, handler, declaration)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
@@ -189,5 +198,11 @@ def as_task(server: Server, handler: Handler) -> Task[..., Any]:
         return await function(*args, **kwargs)
 
     task = functools.update_wrapper(call_async if handler.is_async else call, function)
-    vars(task).update({name: getattr(remote, name) for name in (*_METHODS, "job_name")}, retry_on=handler.retry_on)
-    return cast(Task[..., Any], task)
+    vars(task).update({name: getattr(remote, name) for name in _MEMBERS}, retry_on=handler.retry_on, remote=remote)
+    return cast(Task[Any, Any], task)
+
+
+def remote_of(task: object) -> Remote:
+    if not isinstance(remote := getattr(task, "remote", None), Remote):
+        raise Invalid(f"{task!r} is not declared with @executor.job or @executor.task")
+    return remote

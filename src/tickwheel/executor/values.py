@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import inspect
 import json
+import re
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -12,23 +13,32 @@ from typing import Any
 from tickwheel.errors import Invalid
 
 _MASK = "*" * 10
+_ODD_NUMBER = re.compile(r"\b(nan|inf)\b")
 
 
-def to_json(value: object) -> str:
-    """Raises `Invalid` for what would not arrive as it is."""
+def to_json(value: object, *, by_alias: bool = True, round_trip: bool = False) -> str:
+    """Raises `Invalid` for what would not arrive as it is. `round_trip` leaves out a model's computed fields."""
     import pydantic_core
 
     try:
         if isinstance(value, Iterator):
             raise ValueError(f"a {type(value).__name__} can be read only once; make it a list")
-        text = pydantic_core.to_json(value, fallback=_from_pydantic_1)
-        if b"NaN" in text or b"Infinity" in text or text.count(b"[") + text.count(b"{") > 100:
-            pydantic_core.from_json(text, allow_inf_nan=False)  # which also bounds the nesting
+        text = pydantic_core.to_json(value, by_alias=by_alias, round_trip=round_trip, fallback=_from_pydantic_1)
+        if text.count(b"[") + text.count(b"{") > 100:
+            pydantic_core.from_json(text)  # which bounds the nesting
+        # A pydantic model writes such a number as null.
+        if b"NaN" in text or b"Infinity" in text or (b"null" in text and _ODD_NUMBER.search(repr(value))):
+            as_they_are = pydantic_core.SchemaSerializer({"type": "any"}).to_python(value, fallback=_from_pydantic_1)
+            json.loads(pydantic_core.to_json(as_they_are), parse_constant=_refuse_number)
     except ValueError as error:
         raise Invalid(f"it cannot be written as JSON: {error}") from None
     if _MASK.encode() in text and "Secret" in repr(value):
         raise Invalid("it holds a secret, which would arrive as asterisks; keep secrets in the executor's environment")
     return text.decode()
+
+
+def _refuse_number(name: str) -> None:
+    raise ValueError(f"JSON has no number {name}")
 
 
 def _from_pydantic_1(value: Any) -> object:
@@ -64,7 +74,10 @@ def json_reader(kind: Any, *, forbid: bool = False) -> Callable[[str], Any]:
         read: Callable[..., Any] = pydantic.TypeAdapter(kind).validate_json
     except pydantic.PydanticUserError as error:
         raise Invalid(str(error).splitlines()[0]) from None
-    if forbid and "extra" not in inspect.signature(read).parameters:  # before pydantic 2.12
+    options = inspect.signature(read).parameters
+    if "by_name" in options:  # a field with only a validation alias is written under its name
+        read = functools.partial(read, by_alias=True, by_name=True)
+    if forbid and "extra" not in options:  # before pydantic 2.12
         return functools.partial(_read_known_fields, read)
     return functools.partial(read, extra="forbid") if forbid else read
 

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
 import msgspec
 
@@ -27,6 +27,9 @@ from tickwheel.model.retention import Keep
 from tickwheel.model.rules import After, Before, Limit, checked
 from tickwheel.model.values import excerpt, format_duration
 from tickwheel.schedule.syntax import parse_cron
+
+if TYPE_CHECKING:
+    from tickwheel.model.spellings import Body, Entry
 
 MIN_INTERVAL = timedelta(milliseconds=100)
 ONE_OFF_GRACE_MS = 600_000
@@ -298,6 +301,10 @@ class JobBody(JobSpec):
     paused: bool | None = None
     """If it is left out, the job stays paused or active as it is, so that a deploy never resumes a job."""
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: "Unpack[Body]") -> None: ...
+
 
 @checked(strict=True)
 class JobEntry(JobBody):
@@ -305,6 +312,10 @@ class JobEntry(JobBody):
 
     app: Name
     name: Name
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **fields: "Unpack[Entry]") -> None: ...
 
 
 @checked()

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from tickwheel.model.calendars import load_calendar
@@ -11,6 +12,8 @@ from tickwheel.model.values import MILLISECOND, from_ms, to_ms
 from tickwheel.schedule import Every, Schedule, cron_schedule, load_zone
 from tickwheel.schedule.calendars import DAY, SEARCH_DAYS, Calendar, NextWorkingDay, NthWorkingDay, day_of, day_start
 from tickwheel.schedule.shapes import NEVER, Between, Once, Shifted
+
+LAST_INSTANT = 250_000_000_000_000  # within the year 9999, beyond which there is no datetime
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +68,13 @@ class Timing:
                 break
             ms = excuse[2] - 1
         return None
+
+    def next_times(self, after: int, count: int) -> list[datetime]:
+        """In its zone."""
+        times: list[datetime] = []
+        while len(times) < count and (due := self.next_run_after(after)) is not None and due < LAST_INSTANT:
+            times.append(from_ms(after := due).astimezone(self.zone))
+        return times
 
 
 def timing_of(when: When, title: str, default_zone: str, calendar_spec: str | None, window: Window = ALWAYS) -> Timing:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import fields, replace
-from datetime import datetime
 from typing import Literal
 
 from pydantic import TypeAdapter
@@ -26,7 +25,6 @@ from tickwheel.store.definitions.jobs import JobRow, earlier_versions, job_page,
 from tickwheel.store.runs import history, ledger
 from tickwheel.store.sql.database import Tx
 
-LAST_INSTANT = 250_000_000_000_000  # within the year 9999, beyond which there is no datetime
 HIDDEN = "(not shown to an app's token)"
 
 _INFO = TypeAdapter(JobInfo)
@@ -170,8 +168,4 @@ class Jobs:
             if calendar is None:
                 raise Invalid(f"calendar: there is no calendar {asked.calendar!r}")
         timing = timing_of(asked, f"{asked.app}/{asked.job}", self.context.engine.zone, calendar)
-        times: list[datetime] = []
-        after = self.context.now() if asked.after is None else to_ms(asked.after)
-        while len(times) < asked.count and (due := timing.next_run_after(after)) is not None and due < LAST_INSTANT:
-            times.append(from_ms(after := due).astimezone(timing.zone))
-        return Times(times)
+        return Times(timing.next_times(self.context.now() if asked.after is None else to_ms(asked.after), asked.count))

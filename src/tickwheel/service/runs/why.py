@@ -9,7 +9,7 @@ import msgspec
 
 from tickwheel.model.jobs import OnHoliday, load_spec, parent_of
 from tickwheel.model.runs import JOB_LIMITS, OPEN, Detail, Reason, State, deciding_runs, shown_reason, workflow_keys
-from tickwheel.model.timing import Timing, timing_of
+from tickwheel.model.timing import LAST_INSTANT, Timing, timing_of
 from tickwheel.model.values import from_ms, to_ms
 from tickwheel.model.why import Explanation, Why, explanation
 from tickwheel.model.workflows import ending_of
@@ -18,7 +18,6 @@ from tickwheel.schedule.calendars import day_of, public_holidays
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Context
-from tickwheel.service.definitions.jobs import LAST_INSTANT
 from tickwheel.service.lookup import find_job
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.calendars import read_calendars

@@ -1,9 +1,11 @@
 """Calls a handler in a test, with no server."""
 
 import asyncio
+import functools
 import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict, Unpack
@@ -12,8 +14,10 @@ from tickwheel.errors import NotFound
 from tickwheel.executor.handlers import Ending, Handler
 from tickwheel.executor.results import StepResult
 from tickwheel.executor.run import Run, capture_logging
+from tickwheel.executor.tasks import Remote
 from tickwheel.executor.values import params_text, to_json
 from tickwheel.model.values import to_ms
+from tickwheel.testing.declared import entry_of
 from tickwheel.wire import Order
 
 
@@ -46,6 +50,8 @@ class Result:
     """Why that could not be stored."""
     retry: int | Literal["never"] | None = None
     """Where the handler chose: no retry, or the milliseconds until it."""
+    exception: BaseException | None = None
+    """What the handler raised."""
     workflows: "_Earlier" = field(default_factory=lambda: _Earlier({}, ""), repr=False)
 
     def _ended(self, ending: Ending) -> "Result":
@@ -80,15 +86,15 @@ class _Earlier:
         return self.params
 
 
-def call(function: Callable[..., Any], params: object = "", **fields: Unpack[RunFields]) -> Result:
-    """Run a plain or `async` handler in this thread. `params` is text, or anything that can be written as JSON."""
+def call(function: Callable[..., Any], params: object = None, **fields: Unpack[RunFields]) -> Result:
+    """Run a plain or `async` handler in this thread. `params` is text or data; left out, they are the job's."""
     if inspect.iscoroutinefunction(function):
         return asyncio.run(call_async(function, params, **fields))
     handler, run, result = _prepare(function, params, **fields)
     return result._ended(handler.call(run))
 
 
-async def call_async(function: Callable[..., Any], params: object = "", **fields: Unpack[RunFields]) -> Result:
+async def call_async(function: Callable[..., Any], params: object = None, **fields: Unpack[RunFields]) -> Result:
     """Run an `async` handler on the test's own event loop."""
     handler, run, result = _prepare(function, params, **fields)
     return result._ended(await handler.call_async(run))
@@ -99,7 +105,7 @@ def _prepare(
     params: object,
     *,
     id: int = 1,
-    job: str = "test",
+    job: str | None = None,
     due_at: datetime | None = None,
     attempt: int = 1,
     shard_index: int = 0,
@@ -110,11 +116,30 @@ def _prepare(
     cancelled: bool = False,
 ) -> tuple[Handler, Run, Result]:
     capture_logging()
-    handler = Handler(job, function, retry_on=getattr(function, "retry_on", None))
+    result = Result(cancelled=cancelled, workflows=_Earlier(results or {}, params_text(root_params or "")))
+    remote: Remote | None = getattr(function, "remote", None)
+    declared = entry_of(remote) if remote else None
+    job = job or (declared.name if declared else "test")
+    handler = Handler(job, _watched(function, result), retry_on=getattr(function, "retry_on", None))
     handler.prepare()
     due_ms = to_ms(due_at or datetime.now(UTC))
-    text = params_text(params)
+    text = params_text(params) if params is not None else declared.params if declared else ""
     parents = parents if parents is not None or root_params is None else {}
     order = Order(id, job, job, text, due_ms, attempt, shard_index, shard_total, 0, parents=parents)
-    result = Result(cancelled=cancelled, workflows=_Earlier(results or {}, params_text(root_params or "")))
     return handler, Run(order, result), result
+
+
+def _watched(function: Callable[..., Any], result: Result) -> Callable[..., Any]:
+    @contextmanager
+    def watch() -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            result.exception = error
+            raise
+
+    async def call_async(*args: Any) -> Any:
+        with watch():
+            return await function(*args)
+
+    return functools.wraps(function)(call_async) if inspect.iscoroutinefunction(function) else watch()(function)
