@@ -7,6 +7,7 @@ import msgspec
 from tickwheel.engine.app import journal
 from tickwheel.engine.app.state import AppState, JobLine, Starts
 from tickwheel.engine.state import ASSIGNED, ENDED, Job, Run
+from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.jobs import PERIODS_MS
 
 EXACT_STARTS = 100
@@ -45,11 +46,17 @@ def give_back(app: AppState, run: Run, *, may_have_started: bool) -> None:
 
 def recount(app: AppState, job: Job) -> None:
     """After the job's limits may have changed, or its runs have been read."""
-    for run in list(app.lines[job].going) if job in app.lines else ():
+    going = list(app.lines[job].going) if job in app.lines else []
+    counted = set(going) - app.lines[job].starting if going else set()
+    for run in going:
         give_back(app, run, may_have_started=False)
     if job.plan.limit is not None:
         for run in (run for fire in job.active for run in fire.runs if ASSIGNED <= run.phase < ENDED):
             take(app, run)
+            is_at_xxl = link_of(run.executor or "") is LinkKind.XXL
+            if is_at_xxl and job.plan.rate is not None and run not in counted:
+                app.lines[job].starting.add(run)  # it may have started behind another run, which nothing reports
+                started(app, run)
 
 
 # A rate counts a start from when we learn of it, which is never too early
