@@ -28,6 +28,8 @@ def every_due_time_is_on_record(story):
         specs = story.specs(job)
         for due in sorted({due for spec in specs for due in _due_times(spec)}):
             times = story.times_at(due)
+            if any(by_ms < -600_000 for _, by_ms in story.facts.clock_steps):
+                times.append(due - START)  # when it would have come by a clock that was right all along
             start, end = min(times) - 1, story.settled(max(times))
             then = story.specs(job, start, end)
             if due == START + specs[0].get("at", math.inf):
@@ -63,7 +65,7 @@ def a_fixed_delay_goes_on(story):
             key=lambda rows: rows[0].due_at,
         )
         ends = [max(row.finished_at or math.inf for row in rows) for rows in fires]
-        has_time = ends and story.settled(ends[-1] - START) + spec["fixed_delay"] < spec["end_at"]
+        has_time = ends and story.settled(_heard_at(story, fires[-1])) + spec["fixed_delay"] < spec["end_at"]
         if has_time and not any(row.id in story.lost_at for row in fires[-1]):
             yield f"{job} did not fire again after {ends[-1] - START}"
         for rows, ended, following in zip(fires, ends, fires[1:], strict=False):
@@ -73,6 +75,13 @@ def a_fixed_delay_goes_on(story):
             is_resumed = any(each.ended >= ended - START for each in story.requests("pause", job))  # as by an edit
             if is_plain and following[0].due_at < due and not (has_finished and is_resumed):
                 yield f"{describe(following[0])} follows a fire that ended at {ended - START}"
+
+
+def _heard_at(story, rows):
+    """By when the fire's end was known. An executor that is cut off reports when it is back."""
+    ended = max(row.finished_at or math.inf for row in rows) - START
+    absences = (each for row in rows if row.executor for each in story.facts.executors[row.executor].absences)
+    return max([ended, *(back for away, back in absences if away <= ended <= back < math.inf)])
 
 
 def a_corrected_clock_leaves_no_future(story):

@@ -29,7 +29,9 @@ def no_run_starts_twice(story):
 
 def nothing_starts_early(story):
     for execution, row in _started(story):
-        if story.highest_clock(execution.got) < row.due_at:
+        # A trigger for now is due by its node's clock, which may not have learned of a step back yet.
+        steps_back = [by_ms for at, by_ms in story.facts.clock_steps if by_ms < 0 and at <= execution.got]
+        if story.highest_clock(execution.got) < row.due_at + (sum(steps_back) if row.due_at == row.asked_at else 0):
             yield f"{describe(row)} started at {execution.clock - START}"
 
 
