@@ -7,6 +7,7 @@ import typer
 from tickwheel.cli.options import AppFilter, Json, connect, group
 from tickwheel.cli.output import display, one_line, print_json, print_record, print_table, report
 from tickwheel.errors import Invalid, Unavailable
+from tickwheel.model.names import normal_name
 
 Id = Annotated[int, typer.Argument(metavar="ID", show_default=False)]
 ChannelName = Annotated[str, typer.Argument(metavar="CHANNEL", show_default=False)]
@@ -139,7 +140,7 @@ def set_channel(
 
     url, secret = (None if variable is None else secret_from(variable) for variable in (url_env, secret_env))
     client = connect()
-    old = next((each for each in client.channels() if each.name == channel), None)
+    old = next((each for each in client.channels() if each.name == normal_name(channel)), None)
     fields = {"default": old.default, "description": old.description} if old else {}
     given = {"url": url, "secret": secret, "default": default, "description": description}
     body = validate(

@@ -11,6 +11,7 @@ from tickwheel.cli.options import AppFilter, Json, connect, group
 from tickwheel.cli.output import display, note, one_line, plain, print_table, report, say
 from tickwheel.cli.server import DEFAULT_DB, Database
 from tickwheel.errors import Conflict, Invalid, NotFound
+from tickwheel.model.names import normal_name
 
 if TYPE_CHECKING:
     from tickwheel.model.users import AuditEntry, UserInfo
@@ -58,7 +59,7 @@ def create(
     as_json: Json = False,
 ) -> None:
     """Create a user, and print its password."""
-    if any(user.name == name for user in connect().users()):
+    if any(user.name == normal_name(name) for user in connect().users()):
         raise Conflict(f"the user {name!r} exists; change it with `tickwheel users edit`")
     _save(name, {"roles": _roles({}, role), "admin": admin, "scripts": scripts}, as_json, from_stdin=from_stdin)
 
@@ -86,7 +87,7 @@ def password(name: UserName, from_stdin: FromStdin = False, as_json: Json = Fals
 
 def _fields_of(name: str) -> dict[str, Any]:
     for user in connect().users():
-        if user.name == name:
+        if user.name == normal_name(name):
             return {"roles": user.roles, "admin": user.admin, "scripts": user.scripts, "disabled": user.disabled}
     raise NotFound(f"there is no user {name!r}; `tickwheel users list` shows those there are")
 
@@ -97,9 +98,10 @@ def _roles(old: dict[str, str], changes: list[str] | None) -> dict[str, str]:
         app, equals, role = change.partition("=")
         if not equals:
             raise Invalid(f"--role {one_line(change)!r} has no '='; write APP=ROLE, such as billing=operator")
-        if not role.strip() and app.strip() not in roles:
+        app = normal_name(app.strip())
+        if not role.strip() and app not in roles:
             raise Invalid(f"--role {one_line(change)!r} takes nothing away: the user has no role in that app")
-        roles[app.strip()] = role.strip()
+        roles[app] = role.strip()
     return {app: role for app, role in roles.items() if role}
 
 

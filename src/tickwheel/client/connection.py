@@ -19,7 +19,8 @@ from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import (
     Page,
 )
-from tickwheel.model.fields import NAME, describe
+from tickwheel.model.fields import describe
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.tasks import timer_name
 from tickwheel.model.values import excerpt
 
@@ -159,7 +160,7 @@ def _base_url(text: str) -> str:
 
 def segment(name: str) -> str:
     # A name such as `..` would change which resource the path means, however it is quoted.
-    if not NAME.fullmatch(name):
+    if not is_name(name := normal_name(name)):
         raise Invalid(f"{excerpt(name)} is not a name; use letters, digits and . _ - : @")
     return quote(name, safe="")
 

@@ -13,9 +13,9 @@ from tickwheel.model import xxl_jobs
 from tickwheel.model.alerts import MAIL_ADDRESS
 from tickwheel.model.apps import check_address
 from tickwheel.model.documents import validate
-from tickwheel.model.fields import NAME
 from tickwheel.model.imports import HANDED_OVER, Finding, OldAdmin, OldGroup, OldJob, Outcome
 from tickwheel.model.jobs import JobBody, Route, When
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import CRON, FIX_RATE, NONE, split_list
 from tickwheel.schedule import cron_schedule, load_zone
@@ -64,9 +64,9 @@ class Plan:
 
 def make_plan(admin: OldAdmin, now: int) -> Plan:
     apps = apps_of(admin.groups)
-    if unknown := set(admin.apps) - apps.keys():
+    chosen = set(map(normal_name, admin.apps) if admin.apps else apps)
+    if unknown := chosen - apps.keys():
         raise Invalid(f"--app: the old admin has no app {excerpt(min(unknown))}; it has {', '.join(sorted(apps))}")
-    chosen = set(admin.apps or apps)
     app_of = {group.id: app for app in apps.values() for group in app.groups}
     jobs, findings = {}, []
     for old in admin.jobs:
@@ -89,16 +89,16 @@ def apps_of(groups: list[OldGroup]) -> dict[str, PlannedApp]:
     """Automatic groups of one name share their executors, and so are one app. They have first claim to the name."""
     apps: dict[str, PlannedApp] = {}
     for group in sorted(groups, key=lambda group: (bool(group.address_type), group.id)):
-        name = group.app_name.strip()
+        name = typed = normal_name(group.app_name.strip())
         if not group.address_type and name in apps:
             apps[name].groups.append(group)
             why = f"group {group.id} has the same name and executors, and is merged into it, with its users"
             apps[name].report(Outcome.DIFFERS, why)
             continue
-        if name in apps or not NAME.fullmatch(name):
+        if name in apps or not is_name(name):
             name = f"{xxl_jobs.name_from(name, 'group')}-{group.id}"
         app = apps[name] = PlannedApp(name, [group])
-        if name != group.app_name.strip():
+        if name != typed:
             advice = "" if group.address_type else "; give its executors this appname, or list their addresses"
             app.report(Outcome.DIFFERS, f"the name {excerpt(group.app_name)} is taken or cannot be used{advice}")
         if group.address_type:

@@ -8,17 +8,17 @@ from itertools import islice
 from typing import Annotated, Any
 
 from tickwheel.errors import Invalid
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.rules import After, Before, Limit, Spelled
 from tickwheel.model.values import excerpt, format_duration, parse_duration, storable
 from tickwheel.schedule import load_zone
 
-NAME = re.compile(r"\w[\w.:@-]{0,127}")
 MAX_PROBLEMS = 20
 MAX_PARAMS_CHARS = 65_536
 
 
 def _name(text: str) -> str:
-    if not NAME.fullmatch(text):
+    if not is_name(text := normal_name(text)):
         raise Invalid(f"{excerpt(text)} is not a name; use up to 128 letters, digits and . _ - : @, a letter first")
     return text
 

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from tickwheel.model.documents import MAX_JOBS
 from tickwheel.model.fields import Token, Zone
-from tickwheel.model.rules import Limit, checked
+from tickwheel.model.names import normal_name
+from tickwheel.model.rules import After, Limit, checked
 from tickwheel.model.xxl_jobs import XxlJob
 
 RUNS_PER_CALL = 1000
@@ -52,7 +53,7 @@ class OldJob(XxlJob):
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
 class OldUser:
-    username: str
+    username: Annotated[str, After(normal_name)]
     password: str = ""
     role: int = 0
     permission: str = ""

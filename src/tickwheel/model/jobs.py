@@ -12,7 +12,6 @@ from tickwheel.errors import Invalid
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.alerts import JobAlerts, OrChannels
 from tickwheel.model.fields import (
-    NAME,
     AnyCase,
     Duration,
     Instant,
@@ -23,6 +22,7 @@ from tickwheel.model.fields import (
     SourceCode,
     Zone,
 )
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.retention import Keep
 from tickwheel.model.rules import After, Before, Limit, checked
 from tickwheel.model.values import excerpt, format_duration
@@ -144,8 +144,8 @@ def _at_least(least: timedelta) -> After:
 
 
 def _parent(text: str) -> str:
-    parts = [part.strip() for part in text.split("/", 2)]
-    if len(parts) > 2 or not all(NAME.fullmatch(part) for part in parts):
+    parts = [normal_name(part.strip()) for part in text.split("/", 2)]
+    if len(parts) > 2 or not all(map(is_name, parts)):
         raise Invalid(f"{excerpt(text)} is not a job; write its name, or app/name for one in another app")
     return "/".join(parts)
 

@@ -20,13 +20,14 @@ from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.documents import Page, validate
 from tickwheel.model.fields import Name
 from tickwheel.model.jobs import alerts_of
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.values import MILLISECOND, excerpt, from_ms
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.channels import define_channel, read_url, shown
 from tickwheel.service.definitions.edit import Edit
 from tickwheel.service.definitions.edits import Edits
-from tickwheel.service.lookup import MAX_ID, app_filter, find_app, find_job, is_name, read_cursor
+from tickwheel.service.lookup import MAX_ID, app_filter, find_app, find_job, read_cursor
 from tickwheel.service.people import audit
 from tickwheel.store.alerts import channels
 from tickwheel.store.alerts import incidents as alerts
@@ -68,7 +69,7 @@ class Alerts:
         (before,) = read_cursor(cursor, 1) or (None,)
         async with self.db.read() as tx:
             app_ids = await app_filter(tx, caller, app)
-            if job is not None and not is_name(job):
+            if job is not None and not is_name(job := normal_name(job)):
                 return Page([])
             rows = await alerts.page(
                 tx,
@@ -132,6 +133,7 @@ class Alerts:
 
     async def delete_channel(self, caller: Caller, name: str) -> None:
         caller.need_admin("change alert channels")
+        name = normal_name(name)
 
         async def remove(request: Request, _: dict[int, int]) -> None:
             await alerts.lock(request.tx)
@@ -151,6 +153,7 @@ class Alerts:
     async def test_channel(self, caller: Caller, name: str, mail_to: str | None = None) -> Tested:
         """Send a test message now, bypassing the outbox and any silence."""
         caller.need_admin("test alert channels")
+        name = normal_name(name)
         async with self.db.read() as tx:
             channel = await _find_channel(tx, name)
         if mail_to and channel.kind != ChannelKind.MAIL:

@@ -1,7 +1,7 @@
 """From the names and cursors in a request to rows, or to an error that says what is not there."""
 
 from tickwheel.errors import Invalid, NotFound
-from tickwheel.model.fields import NAME
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.values import excerpt
 from tickwheel.service.callers import Caller, Right
 from tickwheel.store.definitions.apps import AppRow, app_named
@@ -13,12 +13,8 @@ from tickwheel.store.sql.database import Tx
 MAX_ID = 2**63 - 1
 
 
-def is_name(text: str) -> bool:
-    """Call it before a query by name, because the databases treat NUL and trailing spaces differently."""
-    return NAME.fullmatch(text) is not None
-
-
 async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
+    name = normal_name(name)
     app = await app_named(tx, name) if is_name(name) else None
     caller.need(Right.VIEW, app.id if app else None, name)
     if app is None:
@@ -27,7 +23,7 @@ async def find_app(tx: Tx, caller: Caller, name: str) -> AppRow:
 
 
 async def find_job(tx: Tx, caller: Caller, app_name: str, name: str) -> tuple[AppRow, JobRow]:
-    app = await find_app(tx, caller, app_name)
+    app, name = await find_app(tx, caller, app_name), normal_name(name)
     for job in await jobs_named(tx, app.id, [name] if is_name(name) else []):
         return app, job
     raise NotFound(f"app {app.name} has no job {excerpt(name)}; `tickwheel jobs list` shows those there are")

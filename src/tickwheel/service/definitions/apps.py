@@ -102,7 +102,9 @@ class Apps:
         async def compare(tx: Tx, edit: Edit) -> None:
             app = await find_app(tx, caller, name)
             edit.tokens.append((TokenRow(digest(token), TokenKind.APP, app.id, "", edit.now), overlap // MILLISECOND))
-            edit.record("app.token", app.id, name, None, {"token": CHANGED, "overlap_seconds": overlap.total_seconds()})
+            edit.record(
+                "app.token", app.id, app.name, None, {"token": CHANGED, "overlap_seconds": overlap.total_seconds()}
+            )
 
         await self.edits.make(caller, compare)
         return token
@@ -124,7 +126,7 @@ class Apps:
             else:
                 raise Conflict(f"app {name} has been started already")
             edit.changed_apps.append(new)
-            edit.record("app.hold" if held else "app.start", old.id, name, None, {"from": from_ms(at)})
+            edit.record("app.hold" if held else "app.start", old.id, old.name, None, {"from": from_ms(at)})
 
             async def replan(request: Request, _: dict[int, int]) -> None:
                 jobs = [job_id for _, job_id in await live_job_ids(request.tx, app_id=old.id)]
@@ -147,7 +149,7 @@ class Apps:
                 edit.changed_apps.append(app._replace(restored_work=verdict))
             elif not await inbox.has_set_aside(tx, app.id):
                 raise Conflict(f"nothing in app {name} waits to be released or dropped")
-            edit.record("app.release" if release else "app.drop", app.id, name)
+            edit.record("app.release" if release else "app.drop", app.id, app.name)
 
             async def settle(request: Request, _: dict[int, int]) -> None:
                 await (inbox.take_up_again if release else inbox.discard_set_aside)(request.tx, app.id)
@@ -166,7 +168,7 @@ class Apps:
             request.tell(app.id, Drained(asked.executor, asked.drained))
             after = {"executor": asked.executor, "drained": asked.drained}
             await write_audit(
-                request.tx, [audit.entry(self.context.now(), caller, "executor.drain", app.id, name, None, after)]
+                request.tx, [audit.entry(self.context.now(), caller, "executor.drain", app.id, app.name, None, after)]
             )
 
     async def delete(self, caller: Caller, name: str) -> None:
@@ -179,7 +181,7 @@ class Apps:
             if await history.has_runs_in(tx, app.id, OPEN):
                 raise Conflict(f"app {name} has runs that have not ended; wait for them or kill them")
             await delete_app(tx, app.id)
-            await write_audit(tx, [audit.entry(self.context.now(), caller, "app.delete", app.id, name, app.spec)])
+            await write_audit(tx, [audit.entry(self.context.now(), caller, "app.delete", app.id, app.name, app.spec)])
         self.context.engine.leadership.alarm.ring()
 
     async def executors(self, caller: Caller, app: str | None = None) -> list[ExecutorInfo]:

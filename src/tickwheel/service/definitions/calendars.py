@@ -12,6 +12,7 @@ from tickwheel.model.calendars import (
     load_calendar,
 )
 from tickwheel.model.documents import Change
+from tickwheel.model.names import normal_name
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.service.callers import Caller
 from tickwheel.service.definitions.edit import Edit
@@ -62,7 +63,7 @@ class Calendars:
 
     async def days(self, caller: Caller, name: str, year: int) -> list[CalendarDay]:
         async with self.context.db.read() as tx:
-            calendar = load_calendar(_find(await read_calendars(tx), name))
+            calendar = load_calendar(_find(await read_calendars(tx), normal_name(name)))
         days = (date(year, 1, 1) + timedelta(days=n) for n in range(366))
         return [
             CalendarDay(
@@ -74,6 +75,7 @@ class Calendars:
 
     async def delete(self, caller: Caller, name: str) -> None:
         caller.need_admin("change calendars")
+        name = normal_name(name)
 
         async def compare(tx: Tx, edit: Edit) -> None:
             old = _find(await read_calendars(tx), name)

@@ -14,6 +14,7 @@ from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import CALENDAR_SPEC
 from tickwheel.model.documents import Applied, Document, NamedFile
 from tickwheel.model.jobs import JobEntry, Source
+from tickwheel.model.names import normal_name
 from tickwheel.model.values import excerpt
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.apps import define_app
@@ -75,6 +76,7 @@ class Files:
             by_name = attrgetter("name")
             rows = [(a.name, job) for a in apps for job in sorted(await jobs_of(tx, a.id), key=by_name)]
         if file_name is not None:
+            file_name = normal_name(file_name)
             rows = [(name, job) for name, job in rows if job.file_name == file_name]
             if not (used := {name for name, _ in rows}):
                 raise NotFound(f"no job belongs to a jobs file named {excerpt(file_name)}")

@@ -12,13 +12,14 @@ from tickwheel.loops.pacing import paced
 from tickwheel.model.documents import Page, Preview, Times, validate
 from tickwheel.model.fields import Name
 from tickwheel.model.jobs import JobBody, JobInfo, JobSpec, JobState, JobVersion, Source, load_spec
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import from_ms, storable, to_ms
 from tickwheel.schedule.shapes import NEVER
 from tickwheel.service.callers import Caller
 from tickwheel.service.definitions.edit import Edit
 from tickwheel.service.definitions.edits import Edits
-from tickwheel.service.lookup import app_filter, find_app, find_job, is_name, read_cursor
+from tickwheel.service.lookup import app_filter, find_app, find_job, read_cursor
 from tickwheel.store.definitions.apps import AppRow, read_apps
 from tickwheel.store.definitions.calendars import read_calendars
 from tickwheel.store.definitions.jobs import JobRow, earlier_versions, job_page, jobs_named
@@ -83,7 +84,7 @@ class Jobs:
         (after,) = read_cursor(cursor, 1) or [0]
         async with self.db.read() as tx:
             app_ids = await app_filter(tx, caller, app)
-            if job is not None and not is_name(job):
+            if job is not None and not is_name(job := normal_name(job)):
                 return Page([])
             rows = await job_page(
                 tx,
@@ -144,7 +145,7 @@ class Jobs:
     ) -> None:
         """Pause, resume or delete all these jobs, or none of them. Each is given by app and name."""
         by_app = defaultdict(list)
-        for app_name, name in dict.fromkeys(jobs):
+        for app_name, name in dict.fromkeys((normal_name(app), normal_name(job)) for app, job in jobs):
             by_app[app_name].append(name)
 
         async def compare(tx: Tx, edit: Edit) -> None:

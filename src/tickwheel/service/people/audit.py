@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from tickwheel.model.documents import Page
+from tickwheel.model.names import normal_name
 from tickwheel.model.users import AuditEntry
 from tickwheel.model.values import from_ms, storable
 from tickwheel.service.callers import Caller
@@ -45,8 +46,8 @@ class Audit:
             rows = await audit_page(
                 tx,
                 app_ids=await app_filter(tx, caller, app),
-                target=target and storable(target),
-                actor=actor and storable(actor),
+                target=target and "/".join(map(normal_name, storable(target).split("/", 1))),
+                actor=actor and normal_name(storable(actor)),
                 before=before,
                 limit=limit + 1,
             )

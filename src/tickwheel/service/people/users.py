@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, Forbidden, Invalid, NotFound, Throttled, Unauthorized
 from tickwheel.model.documents import validate
 from tickwheel.model.fields import Name
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.users import Password, PasswordChange, TokenInfo, TokenKind, TokenRequest, UserBody, UserInfo
 from tickwheel.model.values import MILLISECOND, excerpt, from_ms
 from tickwheel.service.callers import Caller
 from tickwheel.service.context import Context
-from tickwheel.service.lookup import is_name
 from tickwheel.service.people.access import StoredRights, digest, new_token
 from tickwheel.service.people.audit import entry
 from tickwheel.store import cluster
@@ -110,7 +110,7 @@ class Users:
 
         It works only for `face`: the console or XXL's calls. `address` is the client's.
         """
-        user = await self._check(name.strip(), password, address)
+        user = await self._check(normal_name(name.strip()), password, address)
         rehashed = None if str(user.password_hash).startswith("$") else await self._hash(password)
         token, now = new_token(), self.context.now()
         async with self.db.write() as tx:
@@ -206,6 +206,7 @@ class Users:
 
     async def delete(self, caller: Caller, name: str) -> None:
         caller.need_admin("change users")
+        name = normal_name(name)
         async with self.db.write() as tx:
             await cluster.take(tx, cluster.DEFINITIONS, 1)
             user = await read_user(tx, name) if is_name(name) else None

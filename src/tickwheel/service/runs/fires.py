@@ -178,7 +178,10 @@ class Fires:
     async def workflows(self, caller: Caller, app: str | None = None, name: str | None = None) -> list[Step]:
         """The workflow around one job, or without one every job that has a parent or a child."""
         async with self.db.read() as tx:
-            around = None if app is None or name is None else ((await find_job(tx, caller, app, name))[0].id, name)
+            around = None
+            if app is not None and name is not None:
+                _, job = await find_job(tx, caller, app, name)
+                around = job.app_id, job.name
             return await workflows.steps(tx, caller, around)
 
 

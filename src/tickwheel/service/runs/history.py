@@ -8,11 +8,12 @@ from tickwheel.errors import Conflict, Invalid
 from tickwheel.model.apps import LinkKind, link_of
 from tickwheel.model.documents import Page
 from tickwheel.model.jobs import MAX_SHARDS, parent_of
+from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.runs import OPEN, Cause, LogPage, Origin, Reason, RunInfo, State, shown_reason
 from tickwheel.model.values import from_ms, gap_notice, run_key
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Context
-from tickwheel.service.lookup import app_filter, find_run, is_name, read_cursor
+from tickwheel.service.lookup import app_filter, find_run, read_cursor
 from tickwheel.service.people.audit import entry
 from tickwheel.service.runs.xxl_logs import ReadXxlLog, XxlLogs
 from tickwheel.store.definitions.apps import read_apps
@@ -135,6 +136,7 @@ class Runs:
             if job is None:
                 found = await history.runs(tx, app_ids, states, before=run_id, limit=limit + 1)
             else:
+                job = normal_name(job)
                 job_ids = await job_ids_named(tx, app_ids, job) if is_name(job) else []
                 before = None if due_at is None or run_id is None else (due_at, run_id)
                 found = await history.runs_of_jobs(tx, job_ids, states, before=before, limit=limit + 1)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from tickwheel.errors import Forbidden, Invalid, NotFound, Unavailable
 from tickwheel.model.documents import MAX_PAGE, Page
 from tickwheel.model.jobs import parent_of
+from tickwheel.model.names import normal_name
 from tickwheel.model.runs import OPEN, Cause, State, counting_runs, shown_reason, workflow_keys
 from tickwheel.model.tasks import FireStatus, ShardResult
 from tickwheel.model.values import excerpt
@@ -174,7 +175,7 @@ def _result(index: int, run: RunRow, long: dict[int, str]) -> ShardResult:
 
 async def _ancestor(tx: Tx, caller: Caller, named: NamedRun, job: str) -> RunRow | None:
     """The last shard of that job's fire which this run follows, however indirectly. None if it has not fired."""
-    wanted = "/".join(parent_of(job.strip(), named.app))
+    wanted = "/".join(map(normal_name, parent_of(job.strip(), named.app)))
     names = {app.id: app.name for app in await read_apps(tx, caller.app_ids)}
     # A fire is None where the job has not fired in this workflow, or did so on its own schedule.
     level: deque[tuple[int, str, RunRow | None]] = deque([(named.run.job_id, named.app, named.run)])

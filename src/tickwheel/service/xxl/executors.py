@@ -7,6 +7,7 @@ from tickwheel.engine.app.app import App
 from tickwheel.engine.app.values import MAX_XXL_RESULT_CHARS
 from tickwheel.errors import Invalid, Unauthorized, Unavailable
 from tickwheel.model.apps import check_address
+from tickwheel.model.names import normal_name
 from tickwheel.model.refusals import Refusal
 from tickwheel.model.runs import OPEN, State
 from tickwheel.model.values import from_ms, storable, without_login
@@ -51,6 +52,7 @@ class XxlExecutors:
         self._noted: set[tuple[str, str]] = set()
 
     async def register(self, token: str, app_name: str, address: str, *, present: bool, sends_app_name: bool) -> None:
+        app_name = normal_name(app_name)
         app = next((app for app in await self.access.xxl_apps(token) if app.name == app_name), None)
         app = app or next((app for app in await self.access.xxl_apps(token, fresh=True) if app.name == app_name), None)
         if app is None:

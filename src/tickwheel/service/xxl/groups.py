@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from tickwheel.errors import Conflict, NotFound
 from tickwheel.model.apps import APP_SPEC, AppEntry
 from tickwheel.model.documents import validate
+from tickwheel.model.names import normal_name
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.apps import define_app
 from tickwheel.service.definitions.edit import Edit
@@ -41,7 +42,7 @@ async def save_group(
         fields: dict[str, Any] = {"name": name, "description": title, "addresses": addresses}
         if group is not None:
             old = await find_group(tx, caller, group)
-            if name != old.name:
+            if normal_name(name) != old.name:
                 raise Conflict(f"group {group} is {old.name}, and cannot be renamed; add another")
             kept = APP_SPEC.dump_python(APP_SPEC.validate_json(old.spec))
             if bool(addresses) != bool(kept["addresses"]):

@@ -5,11 +5,11 @@ import re
 
 from tickwheel.importers.xxl_plan import Plan
 from tickwheel.model.imports import Finding, OldAdmin, OldUser, Outcome
+from tickwheel.model.names import is_name
 from tickwheel.model.users import Role
 from tickwheel.model.xxl_jobs import split_list
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.edit import Edit
-from tickwheel.service.lookup import is_name
 from tickwheel.service.people.access import StoredRights
 from tickwheel.service.people.users import wrap_digest
 from tickwheel.store import cluster

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, exists, func, or_, select
 
 from tickwheel.model.jobs import JobState
+from tickwheel.model.names import normal_name
 from tickwheel.store import tables
 from tickwheel.store.sql.bulk import Batch
 from tickwheel.store.sql.database import Tx, chunks
@@ -113,7 +114,8 @@ async def job_page(
     app = tables.apps.c
     wanted = [_job.tombstone == 0]
     if search:
-        wanted.append(_job.search.contains(search.casefold(), autoescape=True))
+        spellings = sorted({search.casefold(), normal_name(search).casefold()})
+        wanted.append(or_(*(_job.search.contains(text, autoescape=True) for text in spellings)))
     if state is JobState.PAUSED:
         wanted.append(_job.paused_at > 0)
     elif state is not None:

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar
 
 from tickwheel.errors import Conflict, NotFound
 from tickwheel.model.documents import DOCUMENT, validate
+from tickwheel.model.names import normal_name
 from tickwheel.model.values import excerpt
 from tickwheel.web.console.forms import Field
 from tickwheel.web.console.languages import N_
@@ -23,14 +24,14 @@ T = TypeVar("T", bound=Named)
 
 def find(entries: Iterable[T], name: str, kind: str) -> T:
     for entry in entries:
-        if entry.name == name:
+        if entry.name == normal_name(name):
             return entry
     raise NotFound(f"there is no {kind} {excerpt(name)}")
 
 
 async def new_name(v: Visit, entries: Iterable[Named]) -> str:
     """The name in the form, which none of these may have."""
-    name = (await v.texts()).get("name", "").strip()
+    name = normal_name((await v.texts()).get("name", "").strip())
     if any(entry.name == name for entry in entries):
         raise _name_taken(v)
     return name

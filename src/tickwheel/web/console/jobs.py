@@ -12,11 +12,11 @@ from tickwheel.model.alerts import IncidentState
 from tickwheel.model.documents import Backfill, Preview, validate
 from tickwheel.model.fields import Duration
 from tickwheel.model.jobs import JobInfo, JobState, When
+from tickwheel.model.names import is_name
 from tickwheel.model.runs import State
 from tickwheel.model.tasks import Trigger
 from tickwheel.model.why import SENTENCES
 from tickwheel.service.callers import Right
-from tickwheel.service.lookup import is_name
 from tickwheel.service.xxl.runs import XxlRuns
 from tickwheel.web.console import forms, words
 from tickwheel.web.console.display import moment
