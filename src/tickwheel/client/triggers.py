@@ -7,6 +7,7 @@ from itertools import islice
 from types import NoneType
 
 from tickwheel.client.connection import Connection, job_path, timer_path
+from tickwheel.client.spans import span_header
 from tickwheel.errors import NotFound
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import MAX_PAGE, Page, Runs, validate
@@ -36,7 +37,7 @@ class TriggerCalls(Connection):
         """
         body = validate(_TRIGGER, {"params": params, "executor": executor, "at": at, "after": after, "timer": timer})
         path, query = f"{job_path(app, job)}/trigger", {"only_move": only_move or None}
-        headers = self.key_header(idempotency_key or uuid.uuid4().hex)
+        headers = self.key_header(idempotency_key or uuid.uuid4().hex) | span_header()
         return self.request(Runs, "POST", path, query, body, headers=headers, repeatable=True).runs
 
     def trigger_many(
@@ -44,7 +45,7 @@ class TriggerCalls(Connection):
     ) -> list[int]:
         """Each has the fields of `trigger`. All are stored, or none. Returns the id of each one's first run."""
         body = validate(_TRIGGERS, {"triggers": list(triggers)})
-        headers = self.key_header(idempotency_key or uuid.uuid4().hex)
+        headers = self.key_header(idempotency_key or uuid.uuid4().hex) | span_header()
         return self.request(
             RunIds, "POST", f"{job_path(app, job)}/triggers", None, body, headers=headers, repeatable=True
         ).ids

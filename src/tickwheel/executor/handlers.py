@@ -4,10 +4,11 @@ import inspect
 import traceback
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from tickwheel.errors import Fail, Invalid, Retry
+from tickwheel.executor.hooks import RunHook, await_inside, call_inside
 from tickwheel.executor.params import Failure, params_reader
 from tickwheel.executor.run import Run, current
 from tickwheel.executor.values import to_json
@@ -25,9 +26,14 @@ class Ending(NamedTuple):
     error: str | None = None
     """Why there is no such JSON."""
     retry: int | Literal["never"] | None = None
+    span: str | None = None
+    """The traceparent of the run's span."""
+    reported: bool = False
+    """Sentry needs no further word of it."""
 
 
 SUCCEEDED = Ending(True, None)
+_OWN_MODULES = (__name__, call_inside.__module__)
 
 
 class Handler:
@@ -46,7 +52,8 @@ class Handler:
         self.retry_on = retry_on
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._invoke = function
-        self._close_connections: Callable[[], None] | None = None
+        self.hooks: Sequence[RunHook] = ()
+        """Around each call, the outermost first."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Invalid(f"handler {name!r} is a generator, so a call would run none of it; remove the yield")
         if concurrency is not None and (not isinstance(concurrency, int) or concurrency < 1):
@@ -59,12 +66,9 @@ class Handler:
         if isolation and self.is_async:
             raise Invalid(f"handler {name!r} is async and runs on the event loop; isolation is for plain functions")
 
-    def prepare(self, *, django: bool = False) -> None:
+    def prepare(self, hooks: Sequence[RunHook] = ()) -> None:
         """Read the signature. This waits until start-up, since an annotation may name a class defined further down."""
-        if django:
-            from django.db import close_old_connections
-
-            self._close_connections = close_old_connections
+        self.hooks = hooks
         function = self.function
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
@@ -85,46 +89,57 @@ class Handler:
     def call(self, run: Run) -> Ending:
         token = current.set(run._context)
         try:
-            if self._close_connections is None:
-                return _returned(self._call_through(run))
-            self._close_connections()
-            try:
-                return _returned(self._call_through(run))
-            finally:
-                self._close_connections()
+            if self.hooks:
+                return _with_marks(run, call_inside(self.hooks, run, self._call_through))
+            return self._call_through(run)
         except BaseException as error:
-            return _raised(run, error, self.retry_on)
+            return _with_marks(run, _raised(run, error, self.retry_on))
         finally:
             current.reset(token)
 
-    def _call_through(self, run: Run) -> object:
-        value = self._invoke(run)
-        if isinstance(value, types.CoroutineType):  # an async function behind a plain decorator
-            import asyncio
+    def _call_through(self, run: Run) -> Ending:
+        try:
+            value = self._invoke(run)
+            if isinstance(value, types.CoroutineType):  # an async function behind a plain decorator
+                import asyncio
 
-            return asyncio.run(value)
-        return value
+                value = asyncio.run(value)
+        except SystemExit as error:
+            return _exited(error)
+        return _returned(value)
 
     async def call_async(self, run: Run) -> Ending:
         token = current.set(run._context)
         try:
-            if self._close_connections is None:
-                return _returned(await self._invoke(run))
-            from asgiref.sync import sync_to_async
-
-            close = sync_to_async(self._close_connections)  # in the thread where Django's async queries run
-            await close()
-            try:
-                return _returned(await self._invoke(run))
-            finally:
-                await close()
+            if self.hooks:
+                return _with_marks(run, await await_inside(self.hooks, run, self._await_through))
+            return _returned(await self._invoke(run))
         except GeneratorExit:
             raise
         except BaseException as error:  # cancellation too: the task ends here, and the run needs its result
-            return _raised(run, error, self.retry_on)
+            return _with_marks(run, _raised(run, error, self.retry_on))
         finally:
             if current.get() is run._context:  # false when the garbage collector closes an abandoned task
                 current.reset(token)
+
+    async def _await_through(self, run: Run) -> Ending:
+        try:
+            return _returned(await self._invoke(run))
+        except SystemExit as error:
+            return _exited(error)
+
+
+def _exited(error: SystemExit) -> Ending:
+    """Hooks must not take `sys.exit(0)` for a failure."""
+    if error.code:
+        raise error
+    return SUCCEEDED
+
+
+def _with_marks(run: Run, ending: Ending) -> Ending:
+    """Adds what the hooks for Sentry and OpenTelemetry have left on the run."""
+    span, reported = getattr(run, "_span", None), getattr(run, "_reported", False)
+    return ending._replace(span=span, reported=reported or ending.reported) if span or reported else ending
 
 
 def _returned(value: object) -> Ending:
@@ -150,12 +165,12 @@ def _raised(run: Run, error: BaseException, retry_on: RetryOn | None) -> Ending:
         run._context.write(f"{error}\n")
         return Ending(False, clean_message(str(error)), retry=retry)
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename == __file__:
+    while frames and frames.tb_frame.f_globals.get("__name__") in _OWN_MODULES:
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)
     run._context.write("".join(report.format()))
     message = str(error) if isinstance(error, Fail | Retry) else "".join(report.format_exception_only()).strip()
-    return Ending(False, clean_message(message), retry=retry)
+    return Ending(False, clean_message(message), retry=retry, reported=isinstance(error, Retry))
 
 
 def _retry_choice(run: Run, error: BaseException, retry_on: RetryOn | None) -> int | Literal["never"] | None:

@@ -137,6 +137,8 @@ class Ledger:
         self.open: dict[int, Held] = {}
         self.active: set[Held] = set()
         """The runs that were given to a runner and have not ended. After `drop_all` some are no longer open."""
+        self.report_failure: Callable[[Order, str, str | None], None] | None = None
+        """Is told the outcome and cause of each failure that no hook has reported."""
         self._outbox = outbox
         self._echo = echo
         self._backlog: set[Offer] = set()
@@ -238,7 +240,7 @@ class Ledger:
     def _close(self, held: Held, outcome: ResultState, ending: Ending, at: int) -> None:
         if not held.open:
             return
-        _, message, text, error, retry = ending
+        _, message, text, error, retry, span, reported = ending
         if held.why is not None:
             outcome, cause = STOPPED[held.why]
             message = clean_message(f"{cause}: {message}") if message else cause
@@ -246,7 +248,11 @@ class Ledger:
         held.open = False
         del self.open[held.order.run]
         value = Value(text, None, error) if text or error else None
-        self._outbox.add_result(Result(held.order.run, outcome, held.started, at, message, value, retry))
+        self._outbox.add_result(Result(held.order.run, outcome, held.started, at, message, value, retry, span))
+        if self.report_failure and not reported and outcome in ("failed", "timed_out"):
+            # What a stopped handler returned, or a web server answered, may be private.
+            public = STOPPED[held.why][1] if held.why else None if held.order.handler == "http" else message
+            self.post(self.report_failure, held.order, outcome, public)
         if self._echo:
             self._echo(f"run {held.order.run} of {held.order.job} {outcome}{f': {message}' if message else ''}\n")
 

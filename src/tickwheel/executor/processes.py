@@ -70,8 +70,9 @@ class Worker(asyncio.Protocol):
         if (held := self.held) is None:
             return
         if self._done is not None:
-            message = self._done.ending.message
-        elif held.cancelled:
+            self._ledger.ended(held, self._done.ending, clock())
+            return
+        if held.cancelled:
             message = "its worker process was ended"
         else:
             message = f"its worker process {describe_exit(status)}"

@@ -45,7 +45,11 @@ class RunContext(Protocol):
 class Run:
     """One attempt at one shard of a fire."""
 
-    __slots__ = ("_context", "_fraction", "_order")
+    __slots__ = ("_context", "_fraction", "_order", "_reported", "_span")
+
+    # Only `telemetry` sets these two, so that other runs do not pay for them.
+    _reported: bool
+    _span: str | None
 
     def __init__(self, order: "Order", context: RunContext) -> None:
         self._order = order

@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import uvloop
 
 from tickwheel.errors import Invalid
+from tickwheel.executor import telemetry
 from tickwheel.executor.allowance import read_allowance
 from tickwheel.executor.children import Nursery
 from tickwheel.executor.declarations import Declarations
@@ -72,7 +74,7 @@ class Service:
         if "process" in self._kinds.values() and not settings.import_as:
             raise Invalid('worker processes must import the executor; give it import_as="MODULE:ATTRIBUTE"')
         for handler in executor.handlers.values():
-            handler.prepare(django=settings.django)
+            handler.prepare()
         self._link: Link | None = None
         self._processes: Processes | None = None
         self._deadline = math.inf
@@ -151,6 +153,9 @@ class Service:
         for hook in self._executor.startup_hooks:
             await _call_hook(hook, tasks, skip_plain=only_in_workers)
         stack.push_async_callback(self._shut_down, tasks, only_in_workers)
+        self._executor.set_hooks(django=settings.django)
+        if telemetry.uses_sentry():
+            ledger.report_failure = partial(telemetry.report_ending, self._executor.app)
         if "process" in kinds and settings.import_as:
             self._processes = Processes(ledger, nursery, settings, settings.import_as)
             ways["process"] = self._processes, [process_pool]
@@ -180,6 +185,9 @@ class Service:
                 await asyncio.wait_for(_call_hook(hook, tasks, skip_plain=only_in_workers), SHUTDOWN_SECONDS)
             except Exception:
                 log.exception("a shutdown hook failed")
+        self._executor.hooks_are_set = False
+        with suppress(TimeoutError):
+            await asyncio.wait_for(_call_hook(telemetry.flush, tasks, skip_plain=False), 2 * telemetry.FLUSH_SECONDS)
 
     def _prove_alive(self, stack: AsyncExitStack) -> None:
         if self._settings.liveness_file:

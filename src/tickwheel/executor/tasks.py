@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, cast
 
+from tickwheel.client.spans import current_span
 from tickwheel.errors import Invalid, RunFailed
 from tickwheel.executor.handlers import Handler
 from tickwheel.executor.params import readable_text, typed_params
@@ -180,6 +181,8 @@ def _fields(options: Time, kind: type) -> dict[str, Any]:
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if "after" in fields:
         fields["after"] = f"{delay_ms(fields['after'])}ms"
+    if span := current_span():  # not as a header, since triggers of several callers may share a request
+        fields["traceparent"] = span
     return fields
 
 

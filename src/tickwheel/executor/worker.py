@@ -19,6 +19,7 @@ from pathlib import Path
 
 import msgspec
 
+from tickwheel.executor import telemetry
 from tickwheel.executor.api import Executor, plain
 from tickwheel.executor.handlers import Ending
 from tickwheel.executor.loading import load_executor, set_up_django
@@ -95,9 +96,10 @@ def _start_up(brief: Brief, line: Line) -> Executor:
     executor.server.use(msgspec.json.decode(line.received.readline(), type=Access))
     for handler in executor.handlers.values():
         if not handler.is_async:
-            handler.prepare(django=brief.django)
+            handler.prepare()
     for hook in plain(executor.startup_hooks):
         hook()
+    executor.set_hooks(django=brief.django)
     return executor
 
 
@@ -146,3 +148,4 @@ def main() -> None:
             hook()
         except Exception:
             logging.getLogger("tickwheel.executor").exception("a shutdown hook failed")
+    telemetry.flush()

@@ -55,7 +55,7 @@ class Result:
     workflows: "_Earlier" = field(default_factory=lambda: _Earlier({}, ""), repr=False)
 
     def _ended(self, ending: Ending) -> "Result":
-        self.succeeded, self.message, text, self.value_error, self.retry = ending
+        self.succeeded, self.message, text, self.value_error, self.retry = ending[:5]
         if self.succeeded and self.value_error is None:
             self.value = self.message if text is None else json.loads(text)
         return self
