@@ -48,6 +48,15 @@ def test_the_example_of_a_handlers_test_passes(launch):
     assert program.wait() == 0
 
 
+def test_the_example_of_a_hook_gives_up(app, tmp_path):
+    (example,) = blocks("docs/hooks.md", "python")
+    denied = "\n@executor.task(retries=1)\ndef denied():\n    raise PermissionError('no')\n"
+    (tmp_path / "hooked.py").write_text(example.replace("billing", app.name) + denied)
+    app.executor("hooked:executor", cwd=tmp_path)
+    run = app.ended(app.trigger("denied"))
+    assert run.message == "a retry will not help: no" and "took" in app.log(run.id)
+
+
 def test_the_first_task_is_triggered(server, launch, tmp_path):
     app = App(server, "shop", launch)
     declared, calls = blocks("docs/tasks.md", "python")
