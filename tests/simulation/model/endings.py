@@ -152,7 +152,7 @@ def _is_past_its_grace(story, row, specs):
     else:
         graces = [spec["grace"] for spec in specs if "grace" in spec and not spec.keys() & SCHEDULES]
     free_from = row.last_due_at or row.due_at
-    if row.asked_at is not None:  # it may have been asked for just before the clock was set back, and is free at once
+    if row.asked_at is not None or row.cause == "parent":  # it stays free to start when the clock is set back
         free_from = max(min(free_from, row.ready_at), free_from + sum(min(by, 0) for _, by in story.facts.clock_steps))
     return row.finished_at >= free_from + min(graces, default=math.inf)
 
