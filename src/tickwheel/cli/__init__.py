@@ -13,6 +13,7 @@ from tickwheel.cli import (
     alerts,
     apps,
     calendars,
+    check,
     demo,
     executor,
     files,
@@ -32,7 +33,16 @@ app = group(
     "A distributed job scheduler.\n\n"
     "Commands reach the server at TICKWHEEL_SERVER (default http://127.0.0.1:8080) with the token in TICKWHEEL_TOKEN."
 )
-for command in (demo.demo, executor.dev, server.server, files.apply, files.export, apps.nodes):
+for command in (
+    demo.demo,
+    executor.dev,
+    server.server,
+    files.apply,
+    check.check,
+    files.export,
+    files.schema,
+    apps.nodes,
+):
     app.command()(command)
 executor.add_executor_command(app)
 app.command()(users.audit)

@@ -1,15 +1,41 @@
-"""`tickwheel apply` and `tickwheel export`."""
+"""`tickwheel apply`, `export` and `schema`."""
 
 import gc
 from collections import Counter
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tickwheel.cli.options import AppFilter, Json, connect
 from tickwheel.cli.output import note, one_line, print_json, say
+from tickwheel.errors import Invalid
+
+if TYPE_CHECKING:
+    from tickwheel.cli.variables import Given
 
 _SIGNS = {"create": "+", "update": "~", "delete": "-"}
+
+Var = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="A variable's value. May repeat.")]
+VarsFiles = Annotated[
+    list[typer.FileBinaryRead] | None,
+    typer.Option("--vars", metavar="FILE", help="Variables' values, as lines of 'name: value'. May repeat."),
+]
+
+
+def read_variables(assignments: list[str] | None, files: list[typer.FileBinaryRead] | None) -> dict[str, "Given"]:
+    """A later file ranks above an earlier one, and `--var` above all."""
+    from tickwheel.cli.jobsfile import read_values
+    from tickwheel.cli.variables import Given
+
+    given: dict[str, Given] = {}
+    for file in files or ():
+        given |= read_values(file, getattr(file, "name", "<stdin>"))
+    for assignment in assignments or ():
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise Invalid(f"--var {one_line(assignment)!r} has no '='; write NAME=VALUE, such as env=prod")
+        given[name.strip()] = Given(value, "--var")
+    return given
 
 
 def apply(
@@ -24,14 +50,19 @@ def apply(
             "those applied under its `name`, or without one, those of all unnamed files.",
         ),
     ] = False,
+    var: Var = None,
+    vars_files: VarsFiles = None,
     as_json: Json = False,
 ) -> None:
     """Make the server's apps and jobs match a file, all or nothing."""
-    from tickwheel.cli.jobsfile import read_jobs_file
+    from tickwheel.cli.jobsfile import JobsFile
+    from tickwheel.cli.variables import refuse_undeclared
 
     gc.set_threshold(1_000_000)  # a large file makes that many objects, and no cycles
-    document = read_jobs_file(file, getattr(file, "name", "<stdin>"))
-    applied = connect().apply(document, dry_run=dry_run or check, prune=prune)
+    given = read_variables(var, vars_files)
+    read = JobsFile(file, getattr(file, "name", "<stdin>"), given)
+    refuse_undeclared(given, read.variables)
+    applied = connect().apply(read.document, dry_run=dry_run or check, prune=prune)
     if as_json:
         print_json(applied)
     else:
@@ -43,7 +74,7 @@ def apply(
         counts = Counter(change.action for change in applied.changes)
         parts = [f"{n} to {action}" if applied.dry_run else f"{n} {action}d" for action, n in counts.items()]
         say(", ".join([*parts, f"{applied.unchanged} unchanged"]) + (" (dry run)" if applied.dry_run else ""))
-    for warning in applied.warnings:
+    for warning in (*read.warnings, *applied.warnings):
         note(f"warning: {warning}")
     if check and applied.changes:
         raise typer.Exit(1)
@@ -69,3 +100,10 @@ def export(
             f"Some of these jobs belong to named files: {one_line(', '.join(sorted(names)), 200)}. The export does not"
             " say which; `tickwheel export --name NAME` prints each file with its name."
         )
+
+
+def schema() -> None:
+    """Print the JSON Schema of jobs files, for an editor."""
+    from tickwheel.cli.schema import jobs_file_schema
+
+    print_json(jobs_file_schema())

@@ -1,5 +1,8 @@
 """`tickwheel jobs`."""
 
+import os
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -8,7 +11,7 @@ from tickwheel.cli.options import AppFilter, JobName, Json, connect, group, pars
 from tickwheel.cli.output import display, instant, note, one_line, plain, print_record, print_table, report
 from tickwheel.cli.runs import print_steps
 from tickwheel.cli.triggers import trigger
-from tickwheel.errors import Invalid
+from tickwheel.errors import Invalid, TickwheelError
 
 if TYPE_CHECKING:
     from tickwheel.model.jobs import JobInfo
@@ -268,7 +271,9 @@ def preview(
     cron: Annotated[str | None, typer.Option(help="A cron expression, in quotes, instead of a job.")] = None,
     every: Annotated[str | None, typer.Option(help="An interval, such as 90s, instead of a job.")] = None,
     at: Annotated[str | None, typer.Option(metavar="INSTANT", help="A single time, instead of a job.")] = None,
-    zone: Annotated[str | None, typer.Option(help="Default: the job's zone, or the cluster's.")] = None,
+    zone: Annotated[
+        str | None, typer.Option(help="Default: the job's, the cluster's, or with no server this machine's.")
+    ] = None,
     calendar: Annotated[str | None, typer.Option(help="Only its working days.")] = None,
     on_holiday: Annotated[str | None, typer.Option(help="skip, next_working_day or run.")] = None,
     working_day: Annotated[str | None, typer.Option(help="Of each month: 1, 2, ... or last.")] = None,
@@ -279,25 +284,51 @@ def preview(
     count: Annotated[int, typer.Option("--count", "-n", help="How many times.")] = 5,
     as_json: Json = False,
 ) -> None:
-    """Show the next due times of a job, or of a schedule that you are trying out."""
+    """Show the next due times of a job, or of a schedule that you are trying out.
+
+    Only a job or a calendar needs a server.
+    """
     from pydantic import TypeAdapter
 
     from tickwheel.model.documents import Preview, validate
     from tickwheel.model.jobs import When
+    from tickwheel.model.timing import timing_of
+    from tickwheel.model.values import to_ms
 
     if bool(name) == bool(cron or every or at):
         raise Invalid("give one of APP/JOB, --cron, --every and --at")
-    client = connect()
     fields: dict[str, Any] = {"count": count}
     if name:
-        job = client.job(*split_job(name))
+        job = connect().job(*split_job(name))
         if not job.is_timed:
             raise Invalid(f"{job.app}/{job.name} has no schedule; it runs only when triggered or after its parents")
         fields |= TypeAdapter(When).dump_python(job, mode="json") | {"app": job.app, "job": job.name}
     given = {"cron": cron, "every": every, "at": at, "zone": zone, "jitter": jitter, "calendar": calendar}
     given |= {"on_holiday": on_holiday, "working_day": working_day, "start_at": start_at, "end_at": end_at}
     fields |= {field: value for field, value in given.items() if value is not None}
+    is_stored = bool(name or calendar)
+    if not fields.get("zone"):
+        fields["zone"] = connect().cluster().zone if is_stored else _likely_zone()
     if after is not None:
-        fields["after"] = parse_time(after, fields.get("zone") or client.cluster().zone)
-    times = client.preview(validate(TypeAdapter(Preview), fields))
+        fields["after"] = parse_time(after, fields["zone"])
+    asked = validate(TypeAdapter(Preview), fields)
+    if is_stored:
+        times = connect().preview(asked)
+    else:
+        timing = timing_of(asked, f"{asked.app}/{asked.job}", fields["zone"], None)
+        times = timing.next_times(to_ms(asked.after or datetime.now(UTC)), asked.count)
     report(times, "\n".join(f"{due:%a} {instant(due)}" for due in times) or "No due time is known.", as_json)
+
+
+def _likely_zone() -> str:
+    """The cluster's zone if a server tells it, and otherwise the one that a server on this machine would choose."""
+    import tzlocal
+
+    from tickwheel.client import Client
+
+    if os.environ.get("TICKWHEEL_TOKEN"):
+        with suppress(TickwheelError):
+            return Client(timeout_seconds=3).cluster().zone
+    zone = os.environ.get("TICKWHEEL_ZONE") or tzlocal.get_localzone_name() or "UTC"
+    note(f"These times are in {zone}. A job without a zone has its cluster's; choose one with --zone.")
+    return zone

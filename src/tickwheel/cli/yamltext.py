@@ -24,14 +24,20 @@ _NULLS = ("~", "null", "Null", "NULL")
 _PLAIN_TAGS = (None, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")))
 _LOOKALIKE = re.compile(r"[^\S \r\n]|：")
 _NO_SPACE = re.compile(r"^[ -]*(\w{1,60}:)[^\s/]", re.MULTILINE)
+_VARIABLE_IN_BRACKETS = re.compile(r"(?<![${])[\[{][^\n]{0,200}?(?<!['\"])\$\{\{")
 _QUOTE_IT = "put quotes around a value that begins with one of * & ! @ % { [ or holds ': '"
 
 
 class Block(dict[str, Any]):
     """A mapping. `lines` also has the keys whose value is empty, which the mapping leaves out."""
 
-    __slots__ = ("lines",)
+    __slots__ = ("lines", "quoted_empty")
     lines: dict[str, int]
+    quoted_empty: tuple[str, ...]
+
+    def as_typed(self, key: str) -> Any:
+        """For the few places where `""` means something else than no value."""
+        return "" if key in self.quoted_empty else self.get(key)
 
 
 class Items(list[Any]):
@@ -65,6 +71,8 @@ def load_yaml(text: str, name: str) -> object:
 
 
 def _advice(nearby_lines: str) -> str:
+    if _VARIABLE_IN_BRACKETS.search(nearby_lines):
+        return "inside [ ] or { }, put quotes around a value that holds ${{ }}"
     if odd := _LOOKALIKE.search(nearby_lines):
         return f"replace the {odd[0]!r} on or just before this line with a plain space or colon"
     if tight := _NO_SPACE.search(nearby_lines):
@@ -134,9 +142,9 @@ class _Builder:
 
     def _block(self, depth: int) -> Block:
         block = Block()
-        block.lines = {}
+        block.lines, quoted_empty = {}, []
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key, value = self._node(event, depth), self._node(next(self._events), depth)
+            key, value = self._node(event, depth), self._node(start := next(self._events), depth)
             if not isinstance(key, str):
                 raise self._refuse(event, f"a field needs a name before its colon; {_QUOTE_IT}")
             if key in block.lines:
@@ -144,6 +152,9 @@ class _Builder:
             block.lines[key] = _line(event)
             if value is not None:
                 block[key] = value
+            elif isinstance(start, yaml.ScalarEvent) and start.style:
+                quoted_empty.append(key)
+        block.quoted_empty = tuple(quoted_empty)
         self._merge(block, event)
         return block
 
@@ -155,6 +166,7 @@ class _Builder:
             if not isinstance(source, Block):
                 raise self._refuse(event, "<< takes an alias of a mapping, such as *defaults, or a list of them")
             block.update({key: value for key, value in source.items() if key not in block.lines})
+            block.quoted_empty += tuple(key for key in source.quoted_empty if key not in block.lines)
             block.lines.update({key: line for key, line in source.lines.items() if key not in block.lines})
 
 

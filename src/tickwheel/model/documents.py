@@ -1,7 +1,7 @@
 """What the API takes and answers, beyond single jobs, apps and runs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, Protocol, TypeVar
@@ -213,6 +213,17 @@ def read_document(value: object) -> tuple[Document | None, list[Mapping[str, Any
                 if len(problems) > MAX_WRONG_FIELDS:
                     return None, problems
     return None if problems else document, problems
+
+
+def repeats(document: Document) -> Iterator[tuple[tuple[str, int], str]]:
+    """Each entry that has the name of an earlier one: its section and index, and the error."""
+    for section in _MOST_ENTRIES:
+        first: dict[str, int] = {}
+        for index, entry in enumerate(getattr(document, section) or ()):
+            name = f"{entry.app}/{entry.name}" if section == "jobs" else entry.name
+            if first.setdefault(name, index) != index:
+                text = f"{section}[{index}].name: {name!r} is also {section}[{first[name]}]; rename or remove one"
+                yield (section, index), text
 
 
 def validate_document(value: object) -> Document:

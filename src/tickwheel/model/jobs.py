@@ -40,6 +40,7 @@ MAX_ITEMS = 100_000
 MAX_RATE = 1_000_000
 PERIODS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000}
 COMMAND_HANDLER = "command"
+BUILT_IN_HANDLER = re.compile("command|http|script:.*")
 
 
 class Route(StrEnum):
@@ -284,6 +285,10 @@ class JobSpec(When):
         """Those of `depends_on`, and that of `for_each`."""
         is_new = self.for_each is not None and self.for_each not in self.depends_on
         return (*self.depends_on, str(self.for_each)) if is_new else self.depends_on
+
+    @property
+    def has_shards(self) -> bool:
+        return (self.shards or 1) > 1 or self.route is Route.BROADCAST or self.for_each is not None
 
     @property
     def is_task(self) -> bool:

@@ -5,7 +5,6 @@ each job. An old executor that restarts during a rollout changes nothing, becaus
 """
 
 import logging
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,7 @@ from pydantic import TypeAdapter
 
 from tickwheel.errors import Invalid, TickwheelError
 from tickwheel.model.documents import DOCUMENT, validate
-from tickwheel.model.jobs import JobEntry, Source, load_spec
+from tickwheel.model.jobs import BUILT_IN_HANDLER, JobEntry, Source, load_spec
 from tickwheel.service.callers import APP_TOKEN_RIGHTS, Caller, app_caller
 from tickwheel.service.context import Request
 from tickwheel.service.definitions.edit import Edit
@@ -30,7 +29,6 @@ from tickwheel.store.sql.database import Tx
 log = logging.getLogger(__name__)
 
 _ENTRIES = TypeAdapter(list[JobEntry])
-_BUILT_IN = re.compile("command|http|script:.*")
 
 
 class Declared(msgspec.Struct):
@@ -57,7 +55,7 @@ def declared_by(app: AppRow, jobs: list[dict[str, Any]], handlers: list[str]) ->
     by_name = {entry["name"]: entry for entry in _ENTRIES.dump_python(entries, mode="json", exclude_none=True)}
     if len(by_name) < len(entries):
         raise Invalid("jobs: two have the same name; rename one")
-    return Declared(by_name, sorted(name for name in handlers if not _BUILT_IN.fullmatch(name)))
+    return Declared(by_name, sorted(name for name in handlers if not BUILT_IN_HANDLER.fullmatch(name)))
 
 
 class Code:

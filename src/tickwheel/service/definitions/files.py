@@ -12,7 +12,7 @@ from tickwheel.loops.pacing import paced, uncollected
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import CALENDAR_SPEC
-from tickwheel.model.documents import Applied, Document, NamedFile
+from tickwheel.model.documents import Applied, Document, NamedFile, repeats
 from tickwheel.model.jobs import JobEntry, Source
 from tickwheel.model.names import normal_name
 from tickwheel.model.values import excerpt
@@ -37,10 +37,8 @@ class Files:
 
     async def apply(self, caller: Caller, document: Document, *, dry_run: bool = False, prune: bool = False) -> Applied:
         apps, calendars, jobs = document.apps or [], document.calendars or [], document.jobs or []
-        _refuse_repeats("apps", [app.name for app in apps])
-        _refuse_repeats("calendars", [calendar.name for calendar in calendars])
-        _refuse_repeats("jobs", [f"{job.app}/{job.name}" for job in jobs])
-        _refuse_repeats("channels", [channel.name for channel in document.channels or []])
+        for _, problem in repeats(document):
+            raise Invalid(problem)
         given = [(each, await read_url(caller, each.name, each)) for each in document.channels or []]
         by_app: dict[str, list[JobEntry]] = defaultdict(list, {app.name: [] for app in apps})
         for job in jobs:
@@ -114,13 +112,6 @@ class Files:
 
 def _applied(edit: Edit, dry_run: bool) -> Applied:
     return Applied(changes=edit.changes, unchanged=edit.unchanged, dry_run=dry_run, warnings=tuple(edit.warnings))
-
-
-def _refuse_repeats(section: str, names: list[str]) -> None:
-    first: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if first.setdefault(name, index) != index:
-            raise Invalid(f"{section}[{index}].name: {name!r} is also {section}[{first[name]}]; rename or remove one")
 
 
 async def _compare_jobs(

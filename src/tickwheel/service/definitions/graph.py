@@ -9,7 +9,7 @@ from typing import TypeVar
 from tickwheel.errors import Conflict, Invalid
 from tickwheel.loops.pacing import paced
 from tickwheel.model.documents import Step
-from tickwheel.model.jobs import DependsMode, JobSpec, Route, load_spec, parent_of, stored_field
+from tickwheel.model.jobs import DependsMode, JobSpec, load_spec, parent_of, stored_field
 from tickwheel.service.callers import Caller, Right
 from tickwheel.store.definitions.edges import read_edges
 from tickwheel.store.definitions.jobs import JobRow, jobs_named
@@ -115,7 +115,7 @@ async def check(tx: Tx, caller: Caller, jobs: list[tuple[JobRow | None, JobRow]]
                 caller.need(Right.VIEW, parent[0], app)  # the child's handler will get the parent's messages
                 if parent not in rows:
                     raise Invalid(f"job {title(child)}: {field}: there is no job {app}/{name}")
-            if field == "for_each" and parent in rows and _has_shards(load_spec(rows[parent].spec)):
+            if field == "for_each" and parent in rows and load_spec(rows[parent].spec).has_shards:
                 raise Invalid(
                     f"job {title(child)}: for_each: {title(parent)} runs in shards, and so returns no one list;"
                     " put a job between them that joins its results"
@@ -152,7 +152,3 @@ async def _joins_that_never_pair(order: list[Key], parents: dict[Key, list[Key]]
         )
         origins[key] = set().union(*inherited, on_schedule, {key})
     return unpaired
-
-
-def _has_shards(spec: JobSpec) -> bool:
-    return (spec.shards or 1) > 1 or spec.route is Route.BROADCAST or spec.for_each is not None
