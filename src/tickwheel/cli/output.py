@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import is_dataclass
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from tickwheel.terminal import UNSAFE, harmless
@@ -24,7 +26,19 @@ def plain(value: object) -> Any:
     """A model's dataclass, or a list of them, as the API's JSON has it."""
     from pydantic_core import to_jsonable_python
 
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if is_dataclass(value):  # by its annotations, which say how a duration is written
+        kind: Any = type(value)
+        return _adapter_of(kind).dump_python(value, mode="json")
     return to_jsonable_python(value)
+
+
+@cache
+def _adapter_of(kind: Any) -> Any:
+    from tickwheel.model.adapter import Adapter
+
+    return Adapter(kind)
 
 
 def print_json(value: object) -> None:
