@@ -1,5 +1,6 @@
 """`tickwheel server` and `tickwheel db`."""
 
+import gc
 import os
 from typing import Annotated
 
@@ -58,6 +59,7 @@ def server(
     The administrator's token is read from TICKWHEEL_ADMIN_TOKEN, and the password of the user admin from
     TICKWHEEL_ADMIN_PASSWORD. Without them, the first start makes them up and shows them once.
     """
+    gc.set_threshold(1_000_000)  # importing makes little garbage, and looking for it delays the first run by a tenth
     from tickwheel.server import Settings, serve
 
     password = os.environ.get("TICKWHEEL_ADMIN_PASSWORD") or None
