@@ -13,7 +13,7 @@ from tickwheel.loops.alarms import Signal
 from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.store import cluster, schema
 from tickwheel.store.cluster import LEASE_MS, Leader, Node
-from tickwheel.store.definitions.apps import move_restores_back
+from tickwheel.store.definitions.apps import move_holds_back, move_restores_back
 from tickwheel.store.runs import inbox, timers
 from tickwheel.store.sql.database import Database
 
@@ -198,6 +198,7 @@ class Leadership:
                 ours = [row for row in await cluster.lock_apps(tx, epochs) if row.epoch == epochs[row.app_id]]
                 await move_restores_back(tx, [row.app_id for row in ours], now)
                 for row in ours:
+                    await move_holds_back(tx, row.app_id, now, row.clock_at or 0)
                     await timers.move_back(tx, row.app_id, now, (row.clock_at or 0) - now)
 
     async def _decline(self, gifts: list[Leader]) -> None:

@@ -30,7 +30,8 @@ async def fires(tx: Tx, caller: Caller, named: NamedRun) -> tuple[list[Step], li
     fan_outs = {row.id for row in rows.values() if stored_field(row.spec, "for_each")}
     runs = await history.workflow(tx, {row.id for row in rows.values()} - fan_outs, named.run.due_at, None)
     runs += await history.workflow(tx, fan_outs, named.run.due_at, None, ITEMS_SHOWN)
-    runs = runs or [named]  # a pending timer has no row
+    if named.run.job_id in {row.id for row in rows.values()}:  # or else its job has been deleted
+        runs = runs or [named]  # a pending timer has no row
     keys = _keys_with(named, runs, parents)
     by_fire = defaultdict(list)
     for each in runs:

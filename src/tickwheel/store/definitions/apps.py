@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, select, update
 
+from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.timing import Window
 from tickwheel.model.users import TokenKind
 from tickwheel.schedule.shapes import NEVER
@@ -64,6 +65,14 @@ async def delete_app(tx: Tx, app_id: int) -> None:
         tables.releases,
     ):
         await tx.execute(delete(table).where(table.c.app_id == app_id))
+
+
+async def move_holds_back(tx: Tx, app_id: int, now: int, wrong_now: int) -> None:
+    """For a hold or a start that was made while the clock was ahead. One that was planned for later stays as it is."""
+    app = tables.apps.c
+    for column in (app.held_from, app.fires_from):
+        by_wrong_clock = column.between((now + wrong_now) // 2, wrong_now + CORRECTION_MS)
+        await tx.execute(update(tables.apps).where(app.id == app_id, by_wrong_clock).values({column: now}))
 
 
 async def move_restores_back(tx: Tx, app_ids: list[int], now: int) -> None:
