@@ -10,7 +10,7 @@ from tickwheel.engine.state import WAITING, Fire, Job, Run
 from tickwheel.model.runs import Detail, Reason
 from tickwheel.store.runs.ledger import RunRow
 
-NEAR_RUNS = 2000
+NEAR_RUNS = 20_000
 """Of one job, so many requested runs that have not been sent are held in memory."""
 MOST_RUNS = 200_000
 """Of one app, so many requested runs in all. Beyond that, a job holds only the fire whose turn it is."""

@@ -151,6 +151,10 @@ class Dialect(ABC):
             return self._parameters(first) + self._parameters(second)
         return [{"rows": payload.decode()}]
 
+    def _packed(self, column: Column[Any], values: tuple[Any, ...]) -> Any:
+        """A batch's values of one column, other than its first."""
+        return values
+
     def _constant(self, column: Column[Any]) -> str:
         return f":{column.name}"
 
@@ -168,7 +172,7 @@ class Dialect(ABC):
             if len(rows) >= FEW_ROWS and values[0] == values[-1] and values.count(values[0]) == len(rows):
                 constants[name] = values[0]
             else:
-                varying.append(values)
+                varying.append(self._packed(table.c[name], values))
         statement = self._statement(table, names, frozenset(constants), how)
         return statement, [constants | parameters for parameters in self._parameters(varying)]
 

@@ -5,10 +5,12 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
 from sqlalchemy import (
     ARRAY,
     JSON,
     URL,
+    BigInteger,
     Column,
     ColumnElement,
     String,
@@ -122,12 +124,17 @@ class Postgres(Dialect):
         return func.json_extract_path(cast(func.replace(column, "\\u", "\\n"), JSON), name).is_not(None)
 
     def _source(self, columns: list[Column[Any]]) -> tuple[str, list[str]]:
-        arrays = ", ".join(f"CAST(:c{i} AS {_postgres_type(column)}[])" for i, column in enumerate(columns))
+        given = [f"CAST(:c{i} AS text)" if i and _is_packed(each) else f":c{i}" for i, each in enumerate(columns)]
+        arrays = ", ".join(f"CAST({it} AS {_postgres_type(each)}[])" for it, each in zip(given, columns, strict=True))
         names = [f"c{i}" for i in range(len(columns))]
         return f"unnest({arrays}) AS batch({', '.join(names)})", names
 
     def _parameters(self, columns: Rows) -> list[dict[str, Any]]:
         return [{f"c{i}": values for i, values in enumerate(columns)}]
+
+    def _packed(self, column: Column[Any], values: tuple[Any, ...]) -> Any:
+        """As an array's text, since asyncpg asks of each number whether it is itself an array."""
+        return f"{{{msgspec.json.encode(values)[1:-1].decode()}}}" if _is_packed(column) else values
 
     def _constant(self, column: Column[Any]) -> str:
         return f"CAST(:{column.name} AS {_postgres_type(column)})"
@@ -145,6 +152,10 @@ class Postgres(Dialect):
 def _as_one(statements: tuple[TextClause, ...]) -> TextClause:
     *others, last = (re.sub(r":(?=\w)", f":s{n}_", statement.text) for n, statement in enumerate(statements))
     return text(f"WITH {', '.join(f's{n} AS ({each})' for n, each in enumerate(others))} {last}")
+
+
+def _is_packed(column: Column[Any]) -> bool:
+    return column.table is not None and isinstance(column.type, BigInteger)
 
 
 def _postgres_type(column: Column[Any]) -> str:
