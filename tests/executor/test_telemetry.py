@@ -23,7 +23,8 @@ def test_sentry_gets_each_failure_once_and_no_params(app, tmp_path):
     app.pids(killed)
     app.client.kill(killed)
     declined = app.trigger("in_worker", json.dumps({"number": int(CARD)}))
-    others = [app.trigger("in_worker", json.dumps({CARD: CARD})), *map(app.trigger, ["on_loop", "slow", "in_thread"])]
+    others = [app.trigger("in_worker", json.dumps({CARD: CARD})), app.trigger("in_thread")]
+    others += [app.trigger(job, CARD) for job in ("on_loop", "slow")]
     for run_id in (killed, declined, *others):
         app.ended(run_id)
     wait_for(lambda: [run.state for run in app.client.runs(app.name, "in_thread")] == ["failed"] * 2)

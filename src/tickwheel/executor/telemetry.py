@@ -90,6 +90,7 @@ def report_ending(app: str, order: Order, outcome: str, message: str | None) -> 
     if sentry_sdk.is_initialized():
         with _sentry_scope(app, order) as scope:
             scope.fingerprint = ["tickwheel", app, order.job, outcome]
+            scope.add_event_processor(_drop_breadcrumbs)
             cause = f": {_without_params(message)}" if message else ""
             sentry_sdk.capture_message(f"{order.job} {outcome.replace('_', ' ')}{cause}", "error")
 
@@ -111,6 +112,12 @@ def _sentry_scope(app: str, order: Order) -> Iterator["Scope"]:
         yield scope
 
 
+def _drop_breadcrumbs(event: Any, hint: Any) -> Any:
+    """Those of the executor's own thread have the command lines of scripts, and so their params."""
+    event.pop("breadcrumbs", None)
+    return event
+
+
 def _mark_unhandled(event: Any, hint: Any) -> Any:
     for each in event.get("exception", {}).get("values", ())[-1:]:
         each["mechanism"] = {**(each.get("mechanism") or {}), "type": "tickwheel", "handled": False}
@@ -127,6 +134,8 @@ def _keep_secrets(event: Any, hint: Any) -> Any:
     variables = (options.get("data_collection") or {}).get("stack_frame_variables")
     if options.get("send_default_pii") or isinstance(variables, dict):  # how releases 2 and 3 are asked for them
         return event
+    if not event.get("type") and "exception" not in event:
+        event.setdefault("threads", {"values": []})  # or `attach_stacktrace` adds frames and their variables after this
     for part in ("exception", "threads"):
         for each in event.get(part, {}).get("values", ()):
             if each.get("type") == Failure.__name__ and each.get("value"):
