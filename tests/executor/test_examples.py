@@ -12,7 +12,7 @@ from tickwheel.client import Client
 
 
 def dev(launch, *arguments, **keywords):
-    return launch("-m", "tickwheel", "dev", *arguments, "--port", "0", **keywords)
+    return launch("-m", "tickwheel", "dev", *arguments, "--temporary", "--port", "0", **keywords)
 
 
 def client_of(program):

@@ -15,6 +15,7 @@ from tickwheel.cli import (
     calendars,
     check,
     demo,
+    dev,
     executor,
     files,
     imports,
@@ -35,7 +36,7 @@ app = group(
 )
 for command in (
     demo.demo,
-    executor.dev,
+    dev.dev,
     server.server,
     files.apply,
     check.check,

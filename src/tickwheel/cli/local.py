@@ -78,11 +78,13 @@ def child_command(args: list[str], settings: Mapping[str, str]) -> Iterator[Chil
 
 
 @contextmanager
-def local_server(db_url: str, port: int | None, admin_token: str | None = None, **more: str) -> Iterator[LocalServer]:
+def local_server(
+    db_url: str, port: int | None, admin_token: str | None = None, password: str | None = None, **more: str
+) -> Iterator[LocalServer]:
     """A server on loopback that is ready. Port 0 is any free one, and None is 8080 if that is free."""
-    port = _choose_port(port)
+    port = choose_port(port)
     url, token = f"http://{HOST}:{port}", admin_token or secrets.token_hex(20)
-    password = secrets.token_hex(6)
+    password = password or secrets.token_hex(6)
     args = ["server", "--host", HOST, "--port", str(port)]
     settings = {"TICKWHEEL_DB": db_url, "TICKWHEEL_ADMIN_TOKEN": token, "TICKWHEEL_ADMIN_PASSWORD": password, **more}
     with child_command(args, settings) as child, Client(url, token) as client:
@@ -95,13 +97,13 @@ def local_server(db_url: str, port: int | None, admin_token: str | None = None, 
         yield LocalServer(url, token, password, client, child)
 
 
-def _choose_port(port: int | None) -> int:
+def choose_port(port: int | None, usual: int = USUAL_PORT) -> int:
     try:
-        with socket.create_server((HOST, USUAL_PORT if port is None else port)) as listener:
+        with socket.create_server((HOST, usual if port is None else port)) as listener:
             return int(listener.getsockname()[1])
     except OSError as error:
         if port is None:
-            return _choose_port(0)
+            return choose_port(0)
         raise Conflict(
             f"cannot listen on port {port} ({os.strerror(error.errno or 0)}); choose another --port"
         ) from None

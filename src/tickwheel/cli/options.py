@@ -1,11 +1,13 @@
 """Arguments that several commands take, and the way to the server."""
 
+import os
 import re
 from datetime import date, datetime, time, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tickwheel.dev_access import find_dev
 from tickwheel.errors import Invalid
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ def group(about: str) -> typer.Typer:
 def connect() -> "Client":
     from tickwheel.client import Client
 
+    if not os.environ.get("TICKWHEEL_TOKEN") and (dev := find_dev(os.environ.get("TICKWHEEL_SERVER"))):
+        return Client(dev.url, dev.admin_token or os.environ.get("TICKWHEEL_ADMIN_TOKEN") or dev.app_token)
     return Client()
 
 

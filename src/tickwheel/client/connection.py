@@ -1,6 +1,7 @@
 """Requests to the REST API: addresses, the token, failover and errors."""
 
 import io
+import json
 import os
 import re
 import ssl
@@ -14,6 +15,7 @@ import urllib3
 from pydantic_core import ValidationError
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, LocationParseError
 
+from tickwheel.dev_access import find_dev
 from tickwheel.errors import Invalid, TickwheelError, Unauthorized, Unavailable, error_for
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import (
@@ -40,7 +42,10 @@ class Connection:
     """
 
     def __init__(self, server: str | None = None, token: str | None = None, *, timeout_seconds: float = 60) -> None:
-        urls = (server or os.environ.get("TICKWHEEL_SERVER", "")).split(",")
+        server = server or os.environ.get("TICKWHEEL_SERVER", "")
+        if token is None and not os.environ.get("TICKWHEEL_TOKEN") and (dev := find_dev(server)):
+            server, token = dev.url, dev.app_token
+        urls = server.split(",")
         if any(re.search("[@?]", url) for url in urls):  # before a part of it is quoted
             raise Invalid("the server's URL holds a user name, password or query; give a token in TICKWHEEL_TOKEN")
         self._servers = [_base_url(url.strip()) for url in urls if url.strip()] or [DEFAULT_SERVER]
@@ -124,7 +129,7 @@ class Connection:
             try:
                 response = self._pool.request(method, server + target, body=content, headers=headers, redirect=False)
             except ConnectTimeoutError as error:  # also a refusal or an unknown host: nothing was sent
-                failures.append(f"cannot reach {server} ({error.__cause__ or 'timed out'})")
+                failures.append(f"cannot reach {server} ({error.__cause__ or error.__context__ or 'timed out'})")
                 continue
             except HTTPError as error:
                 failures.append(f"no answer from {server} ({error.args[-1]})")
@@ -141,10 +146,10 @@ class Connection:
             return response.data
         raise Unavailable("; ".join(failures) + "; is the server running, and is TICKWHEEL_SERVER right?")
 
-    def _error(self, server: str, response: urllib3.BaseHTTPResponse) -> TickwheelError:
+    def _error(self, server: str, response: "urllib3.BaseHTTPResponse") -> TickwheelError:
         detail = f"{server} answered {response.status} {response.reason}"
         with suppress(ValueError, KeyError, TypeError):  # a proxy's error page is not ours
-            detail = str(response.json()["detail"])
+            detail = str(json.loads(response.data)["detail"])
         if response.status == Unauthorized.status and not self._token:
             detail = "no token was given; set TICKWHEEL_TOKEN"
         return error_for(Unavailable.status if response.status in _NODE_IS_DOWN else response.status, detail)

@@ -121,12 +121,7 @@ class _Console(logging.Handler):
             note(self.format(record))
 
 
-def serve(
-    instance: Executor,
-    settings: Settings,
-    echo: Callable[[str], None] | None = None,
-    watch: Callable[[], None] = lambda: None,
-) -> None:
+def serve(instance: Executor, settings: Settings, echo: Callable[[str], None] | None = None) -> None:
     """Run the executor as the process's main work: it takes the signals, and logs to stderr."""
     from concurrent.futures import wait
 
@@ -152,7 +147,7 @@ def serve(
         service.start()
         try:
             while not wait([service.ended], timeout=0.25).done:
-                watch()
+                pass  # a signal that another thread received is handled only when this one wakes
         finally:
             service.drain(0)
             service.ended.result()

@@ -45,7 +45,8 @@ class Server:
             from tickwheel.client.tasks import TaskCalls
 
             urls, token = self.access
-            known = self._calls = os.getpid(), TaskCalls(",".join(urls), token, self.app)
+            known = os.getpid(), TaskCalls(",".join(urls), token, self.app)
+            self._calls = known if token else None  # `tickwheel dev` may have started by the next call
         return known[1]
 
     def results(self, run_id: int, job: str, cursor: str | None) -> tuple[list[StepResult[Any]], str | None]:

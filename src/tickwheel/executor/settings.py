@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
 
+from tickwheel.dev_access import find_dev
 from tickwheel.errors import Invalid
 from tickwheel.executor.handlers import Isolation
 from tickwheel.model.values import excerpt, parse_duration
@@ -110,6 +111,8 @@ def read_settings(*layers: Mapping[str, object]) -> Settings:
     values: dict[str, Any] = {
         name: value for layer in (variables, *layers) for name, value in layer.items() if value is not None
     }
+    if "token" not in values and (dev := find_dev(values.get("server"))):
+        values |= {"server": dev.url, "token": dev.app_token}
     for name in values.keys() & _READERS.keys():
         try:
             values[name] = _READERS[name](values[name])
