@@ -23,7 +23,7 @@ lint: $(READY)
 	$(BIN)/deptry src
 
 install-check: $(READY)
-	$(BIN)/python -m tests.install_check
+	$(BIN)/python -m tests.install_check $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ARGS)

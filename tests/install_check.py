@@ -1,5 +1,6 @@
-"""`make install-check`: installs a wheel, and then the last commit by its git URL, and sees each demo work."""
+"""`make install-check`: installs each package from a wheel and from the last commit's git URL, and sees it work."""
 
+import argparse
 import re
 import shutil
 import subprocess
@@ -10,10 +11,11 @@ from pathlib import Path
 
 import urllib3
 
+from tests.install_sdk import check_sdk
 from tests.support.waiting import free_port, wait_for
 
 ROOT = Path(__file__).parent.parent
-FROM_GIT = f"git+{ROOT.as_uri()}"
+FROM_GIT = f"git+{ROOT.as_uri()}".replace("://", "://localhost")  # older pips want a host after `NAME @`
 PIP = [sys.executable, "-m", "pip"]
 
 
@@ -56,6 +58,9 @@ def copy_sources(folder):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="Of the SDK's checks, only the one with old versions.")
+    quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as scratch:
         wheel_folder, git_folder = Path(scratch, "wheel"), Path(scratch, "git")
         copy_sources(sources := Path(scratch, "sources"))
@@ -63,6 +68,7 @@ def main():
         (wheel,) = wheel_folder.glob("*.whl")
         check(wheel_folder, f"{wheel}[postgres,mysql]")
         check(git_folder, FROM_GIT)
+        check_sdk(Path(scratch, "sdk"), sources, FROM_GIT, tool=wheel_folder / "venv" / "bin", quick=quick)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The executor's end of the native link: dial, greet, pass messages, and dial again."""
 
 import asyncio
+import inspect
 import itertools
 import logging
 import random
@@ -24,6 +25,8 @@ from tickwheel.executor.warden import Notice
 
 log = logging.getLogger("tickwheel.executor")
 _socket_log = logging.Logger("tickwheel.executor.socket", logging.CRITICAL)  # at DEBUG it would print the token
+# websockets takes a proxy from the environment since version 15, and refuses this argument before it.
+_NO_PROXY: dict[str, Any] = {"proxy": None} if "proxy" in inspect.signature(connect).parameters else {}
 
 OPEN_SECONDS = 4
 WELCOME_SECONDS = 15
@@ -121,13 +124,13 @@ class Link:
             link_url(server, self._app),
             additional_headers={"Authorization": f"Bearer {self._settings.token}"},
             compression=None,
-            proxy=None,
             open_timeout=OPEN_SECONDS,
             ping_interval=PING_SECONDS,
             ping_timeout=PONG_SECONDS,
             close_timeout=0,
             max_size=wire.MAX_FRAME_BYTES,
             logger=_socket_log,
+            **_NO_PROXY,
         )
         tasks: list[asyncio.Task[NoReturn]] = []
         try:

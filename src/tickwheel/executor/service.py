@@ -13,13 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import uvloop
-
 from tickwheel.errors import Invalid
 from tickwheel.executor import telemetry
-from tickwheel.executor.allowance import read_allowance
+from tickwheel.executor.allowance import Allowance, read_allowance
 from tickwheel.executor.children import Nursery
 from tickwheel.executor.declarations import Declarations
+from tickwheel.executor.handlers import Handler
 from tickwheel.executor.inprocess import Tasks, Threads
 from tickwheel.executor.ledger import Ledger, Offer, Pool, Runner
 from tickwheel.executor.link import Link
@@ -57,9 +56,7 @@ class Service:
         self._allowance = read_allowance(settings.allow)
         self._handlers = dict(executor.handlers)
         if self._allowance.hosts:
-            from tickwheel.executor.http_handler import http_handler
-
-            self._handlers["http"] = http_handler(self._allowance)
+            self._handlers["http"] = _http_handler(self._allowance)
         if not settings.token:
             made_by = f"`tickwheel apps create {executor.app}`, or for an app that exists `tickwheel apps token`"
             raise Invalid(f"no token; set TICKWHEEL_TOKEN to one made by {made_by}")
@@ -78,7 +75,7 @@ class Service:
         self._link: Link | None = None
         self._processes: Processes | None = None
         self._deadline = math.inf
-        self._loop = uvloop.new_event_loop()
+        self._loop = _new_event_loop()
         self._told_to_drain = asyncio.Event()
         self.ready: Future[None] = Future()
         self.ended: Future[None] = Future()
@@ -228,6 +225,24 @@ class Service:
         await _until(lambda: outbox.delivered, LAST_REPORT_SECONDS)
         if outbox.ended:
             log.error("leaving with %d results that no server took", len(outbox.ended))
+
+
+def _new_event_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:  # the SDK does not depend on it, since it would double the SDK's size
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+def _http_handler(allowance: Allowance) -> Handler:
+    try:
+        from aiohttp import ClientHandlerType  # noqa: F401  # new in 3.12, like the hook that checks redirects
+    except ImportError:
+        raise Invalid("allow: the http handler needs aiohttp 3.12 or later; install tickwheel-sdk[http]") from None
+    from tickwheel.executor.http_handler import http_handler
+
+    return http_handler(allowance)
 
 
 async def _until(condition: Callable[[], bool], timeout_seconds: float = math.inf) -> None:

@@ -1,6 +1,7 @@
 """Named calendars, as users define them."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from enum import StrEnum
 from functools import lru_cache
@@ -30,7 +31,8 @@ class Weekday(StrEnum):
 def _country(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z]{2,3}(-[A-Za-z0-9]{1,4})?", text):
         raise Invalid(f"{excerpt(text)} is not a country's ISO code; write it like CN or DE-BY")
-    public_holidays(text.upper())
+    with suppress(ModuleNotFoundError):  # the SDK has no `holidays`, and leaves this check to the server
+        public_holidays(text.upper())
     return text.upper()
 
 
