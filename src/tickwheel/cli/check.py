@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tickwheel.cli.executor import Django
+from tickwheel.cli.dev import Django
 from tickwheel.cli.files import Var, VarsFiles, read_variables
 from tickwheel.cli.output import note, say
 from tickwheel.errors import Invalid, TickwheelError

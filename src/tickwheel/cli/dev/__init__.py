@@ -6,6 +6,8 @@ import typer
 
 from tickwheel.executor.command import ABOUT_ALLOW, ABOUT_DJANGO
 
+Django = Annotated[str | None, typer.Option(metavar="SETTINGS", envvar="TICKWHEEL_DJANGO", help=ABOUT_DJANGO)]
+
 
 def dev(
     target: Annotated[str, typer.Argument(metavar="MODULE:ATTRIBUTE", show_default=False)],
@@ -17,9 +19,7 @@ def dev(
         str | None, typer.Option(metavar="DURATION", help="Fire the handlers that declare no job this often.")
     ] = None,
     allow: Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"{ABOUT_ALLOW} [TICKWHEEL_ALLOW]")] = None,
-    django: Annotated[
-        str | None, typer.Option(metavar="SETTINGS", envvar="TICKWHEEL_DJANGO", help=ABOUT_DJANGO)
-    ] = None,
+    django: Django = None,
     python: Annotated[
         str | None,
         typer.Option(
