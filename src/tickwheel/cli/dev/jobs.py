@@ -6,6 +6,7 @@ from tickwheel.client import Client
 from tickwheel.errors import Invalid
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.jobs import JobInfo, Source
+from tickwheel.model.names import MAX_NAME_CHARS, marks_in, normal_name
 
 TAG = "tickwheel-dev"
 """Marks the jobs that `dev` made, which are the only ones that it changes, apart from those of the code."""
@@ -25,6 +26,7 @@ def prepare_jobs(
 
     `declared` has each job of the code, with its handler. The executor saves those itself when it connects.
     """
+    declared = {normal_name(name): handler for name, handler in declared.items()}
     stored = list(client.jobs(app))
     ours = {job.name: job for job in stored if TAG in job.tags or job.source == Source.CODE}
     taken = {job.name for job in stored} - ours.keys() | declared.keys()
@@ -51,4 +53,5 @@ def _job(app: str, name: str, handler: str, every: str | None) -> dict[str, obje
 
 
 def _job_name(handler: str) -> str:
-    return re.sub(r"^\W|[^\w.:@-]", "_", handler)[:128]
+    name = normal_name(handler)
+    return re.sub(rf"^\W|[^\w{marks_in(name)}.:@-]", "_", name)[:MAX_NAME_CHARS]
