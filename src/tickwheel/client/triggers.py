@@ -7,12 +7,12 @@ from itertools import islice
 from types import NoneType
 
 from tickwheel.client.connection import Connection, job_path, timer_path
-from tickwheel.client.spans import span_header
 from tickwheel.errors import NotFound
 from tickwheel.model.adapter import Adapter
 from tickwheel.model.documents import MAX_PAGE, Page, Runs, validate
 from tickwheel.model.runs import RunInfo
 from tickwheel.model.tasks import FireStatus, RunIds, ShardResult, TimerInfo, Trigger, Triggers
+from tickwheel.spans import span_header
 
 _TRIGGER, _TRIGGERS = Adapter(Trigger), Adapter(Triggers)
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, cast
 
-from tickwheel.client.spans import current_span
 from tickwheel.errors import Invalid, RunFailed
 from tickwheel.executor.handlers import Handler
 from tickwheel.executor.params import readable_text, typed_params
 from tickwheel.executor.server import Server
 from tickwheel.executor.values import params_text, result_reader, to_json
 from tickwheel.model.values import delay_ms, excerpt
+from tickwheel.spans import current_span
 from tickwheel.threads import in_a_thread
 
 A = TypeVar("A", contravariant=True)

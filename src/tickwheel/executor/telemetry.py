@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from tickwheel.client.spans import current_span
 from tickwheel.errors import Retry
 from tickwheel.executor.params import Failure
 from tickwheel.executor.run import Run
 from tickwheel.model.values import from_ms, run_key
+from tickwheel.spans import current_span
 from tickwheel.wire import Order
 
 if TYPE_CHECKING:
