@@ -87,7 +87,10 @@ def check_dev(application, tool):
     for path in ([application.programs, tool], [tool]):
         with application.executor("tickwheel", "dev", "shop", "--port=0", PATH=os.pathsep.join(map(str, path))):
             application.run("python", "shop.py")
-    print("tickwheel dev, as a separate tool, runs an application that has only the SDK")
+    assert "No errors in 4 job" in application.run(tool / "tickwheel", "check", "shop")
+    (application.folder / "wrong.py").write_text("from shop import *\nexecutor.job('late', cron='0 25 * * *')(main)")
+    assert "'25'" in application.run(tool / "tickwheel", "check", "wrong", status=1)
+    print("tickwheel dev and check, as a separate tool, serve an application that has only the SDK")
 
 
 def build_sdist(folder, sources):

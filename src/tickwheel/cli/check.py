@@ -2,14 +2,13 @@
 
 import os
 import sys
-import traceback
 from collections.abc import Mapping
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tickwheel.cli.dev import Django
+from tickwheel.cli.dev import Django, Python
 from tickwheel.cli.files import Var, VarsFiles, read_variables
 from tickwheel.cli.output import note, say
 from tickwheel.errors import Invalid, TickwheelError
@@ -17,7 +16,7 @@ from tickwheel.errors import Invalid, TickwheelError
 if TYPE_CHECKING:
     from tickwheel.cli.jobsfile import JobsFile
     from tickwheel.cli.variables import Given
-    from tickwheel.executor.api import Executor
+    from tickwheel.testing.program import Program
 
 
 def check(
@@ -25,6 +24,7 @@ def check(
     var: Var = None,
     vars_files: VarsFiles = None,
     django: Django = None,
+    python: Python = None,
 ) -> None:
     """Check jobs files and the jobs in an executor's code, with no server and no secrets."""
     from tickwheel.cli.references import Definitions
@@ -40,7 +40,7 @@ def check(
                 warnings += file.warnings
                 declared |= file.variables
             else:
-                definitions.add_executor(target, _read_code(target, django))
+                definitions.add_executor(target, _read_code(target, django, python))
         except TickwheelError as error:
             problems += str(error).splitlines()
     if not problems:  # else what seems to be missing may be in the part that could not be read
@@ -72,23 +72,9 @@ def _read_file(path: str, given: Mapping[str, "Given"]) -> "JobsFile":
         raise Invalid(f"{path}: cannot be read: {error.strerror}") from None
 
 
-def _read_code(target: str, django: str | None) -> "Executor":
-    from tickwheel import testing
-    from tickwheel.executor.command import load
+def _read_code(target: str, django: str | None, python: str | None) -> "Program":
+    from tickwheel.cli.dev.interpreter import application_python
+    from tickwheel.testing.program import read_program, read_program_with
 
-    try:
-        executor = load(target, django)
-        testing.check(executor)
-    except TickwheelError as error:
-        place = _users_line(error) or target
-        raise Invalid("\n".join(f"{place}: {line}" for line in str(error).splitlines())) from None
-    except (Exception, SystemExit) as error:  # a module that calls sys.exit(0) must not pass
-        note("".join(traceback.format_exception(error)))
-        raise Invalid(f"{target}: importing it raised {type(error).__name__}; see above") from None
-    return executor
-
-
-def _users_line(error: BaseException) -> str | None:
-    """The last line of a module that ran as it was imported, such as that of a decorator."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    return f"{os.path.relpath(frames[-1].filename)}:{frames[-1].lineno}" if frames else None
+    python = application_python(python)
+    return read_program(target, django) if python == sys.executable else read_program_with(python, target, django)

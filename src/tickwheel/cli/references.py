@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from tickwheel.cli.jobsfile import JobsFile
-from tickwheel.executor.api import Executor
 from tickwheel.model.alerts import Audience
 from tickwheel.model.documents import DOCUMENT, validate
 from tickwheel.model.jobs import BUILT_IN_HANDLER, JobEntry, parent_of
+from tickwheel.testing.program import Program
 
 _ELSEWHERE = "is not in what was checked, so the server must have it"
 
@@ -31,7 +31,7 @@ class Definitions:
         self.calendars.update(calendar.name for calendar in document.calendars or ())
         self.channels.update(channel.name for channel in document.channels or ())
 
-    def add_executor(self, target: str, executor: Executor) -> None:
+    def add_executor(self, target: str, executor: Program) -> None:
         document = validate(DOCUMENT, {"jobs": [{**job, "app": executor.app} for job in executor.jobs]})
         self.jobs += [(target, job) for job in document.jobs or ()]
         self.handlers.setdefault(executor.app, set()).update(executor.handlers)

@@ -7,6 +7,14 @@ import typer
 from tickwheel.executor.command import ABOUT_ALLOW, ABOUT_DJANGO
 
 Django = Annotated[str | None, typer.Option(metavar="SETTINGS", envvar="TICKWHEEL_DJANGO", help=ABOUT_DJANGO)]
+Python = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH",
+        envvar="TICKWHEEL_PYTHON",
+        help="Your application's interpreter or virtual environment. Default: the active one, or ./.venv.",
+    ),
+]
 
 
 def dev(
@@ -20,14 +28,7 @@ def dev(
     ] = None,
     allow: Annotated[list[str] | None, typer.Option(metavar="WHAT", help=f"{ABOUT_ALLOW} [TICKWHEEL_ALLOW]")] = None,
     django: Django = None,
-    python: Annotated[
-        str | None,
-        typer.Option(
-            metavar="PATH",
-            envvar="TICKWHEEL_PYTHON",
-            help="Your application's interpreter or virtual environment. Default: the active one, or ./.venv.",
-        ),
-    ] = None,
+    python: Python = None,
     no_reload: Annotated[bool, typer.Option("--no-reload", help="Do not restart when a file is saved.")] = False,
     temporary: Annotated[bool, typer.Option("--temporary", help="Keep nothing, and leave ./.tickwheel alone.")] = False,
 ) -> None:
