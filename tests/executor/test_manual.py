@@ -9,6 +9,7 @@ import pytest
 import typer.main
 
 from tests.executor.harness import EXAMPLES, App
+from tests.support.waiting import wait_for
 from tickwheel import cli, wire
 from tickwheel.cli.jobsfile import read_jobs_file
 from tickwheel.executor.command import make_parser
@@ -63,6 +64,16 @@ def test_the_first_task_is_triggered(server, launch, tmp_path):
     (tmp_path / "tasks.py").write_text(declared)
     launch("-m", "tickwheel", "executor", "tasks:executor", cwd=tmp_path, **app.env).says("connected to")
     assert launch("-c", f"from tasks import *\n{calls}", cwd=tmp_path, **app.env).wait() == 0
+
+
+def test_the_examples_beside_celerys_run(server, launch, tmp_path):
+    app = App(server, "shop", launch)
+    declared, calls = blocks("docs/moving-from-celery.md", "python")
+    (tmp_path / "work.py").write_text(declared)
+    launch("-m", "tickwheel", "executor", "work:executor", cwd=tmp_path, **app.env).says("connected to")
+    assert launch("-c", calls, cwd=tmp_path, **app.env).wait() == 0
+    reports = wait_for(lambda: list(server.client.runs("shop", "report", state="succeeded")))
+    assert reports[0].result == "collected 200 cents"
 
 
 def test_the_clients_example_triggers_its_job(server, launch):

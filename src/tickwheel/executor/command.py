@@ -44,6 +44,12 @@ _SETTING_FLAGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", nargs="?", metavar="MODULE:ATTRIBUTE", help="Such as jobs:executor.")
     parser.add_argument("--app", help="The app, when there is no module. [TICKWHEEL_APP]")
+    add_setting_arguments(parser)
+    parser.add_argument("--django", metavar="SETTINGS", help=f"{ABOUT_DJANGO} [TICKWHEEL_DJANGO]")
+
+
+def add_setting_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags that do not say which executor to run."""
     for name, (metavar, about) in _SETTING_FLAGS.items():
         parser.add_argument(
             f"--{name.replace('_', '-')}",
@@ -52,7 +58,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help=f"{about} [TICKWHEEL_{name.upper()}]",
         )
     parser.add_argument("--check", action="store_true", help="Run nothing; fail unless the liveness file is fresh.")
-    parser.add_argument("--django", metavar="SETTINGS", help=f"{ABOUT_DJANGO} [TICKWHEEL_DJANGO]")
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -105,7 +105,7 @@ class Remote:
     def trigger(self, params: object = None, **options: Unpack[TriggerOptions]) -> Handle[Any]:
         """Returns once it is stored. Without params it has the job's, or those of the timer that it moves."""
         merger = self.server.calls.merger(self.job_name)
-        stored, must_send = merger.add(self._body(params, _fields(options, TriggerOptions)))
+        stored, must_send = merger.add(self._body(params, trigger_fields(options, TriggerOptions)))
         if must_send:
             merger.send_here()
         return Handle(self, stored.result())
@@ -114,7 +114,7 @@ class Remote:
         import asyncio
 
         merger = self.server.calls.merger(self.job_name)
-        stored, must_send = merger.add(self._body(params, _fields(options, TriggerOptions)))
+        stored, must_send = merger.add(self._body(params, trigger_fields(options, TriggerOptions)))
         if must_send:
             try:
                 await asyncio.sleep(0)  # others that are ready to run may join in
@@ -126,7 +126,7 @@ class Remote:
         """One trigger for each. All are stored, or none."""
         if isinstance(params, str | bytes | dict):
             raise Invalid(f"trigger_many takes a list with the params of each trigger, not {excerpt(params)}")
-        fields = _fields(options, When)
+        fields = trigger_fields(options, When)
         key = fields.pop("idempotency_key", None)
         ids = self.server.calls.trigger(self.job_name, [self._body(each, fields) for each in params], key)
         return [Handle(self, run_id) for run_id in ids]
@@ -136,7 +136,9 @@ class Remote:
 
     def move(self, timer: str, params: object = None, **options: Unpack[Time]) -> bool:
         """False if the timer has started or is not there, where `trigger` would make a new one."""
-        return self.server.calls.move(self.job_name, self._body(params, {**_fields(options, Time), "timer": timer}))
+        return self.server.calls.move(
+            self.job_name, self._body(params, {**trigger_fields(options, Time), "timer": timer})
+        )
 
     async def amove(self, timer: str, params: object = None, **options: Unpack[Time]) -> bool:
         return await in_a_thread(self.move, timer, params, **options)
@@ -175,7 +177,7 @@ class Remote:
         return to_json({"params": None if params is None else self.text_of(params), **fields}).encode()
 
 
-def _fields(options: Time, kind: type) -> dict[str, Any]:
+def trigger_fields(options: Time, kind: type) -> dict[str, Any]:
     if unknown := options.keys() - kind.__annotations__.keys():
         raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(kind.__annotations__)}")
     fields: dict[str, Any] = {name: value for name, value in options.items() if value is not None}

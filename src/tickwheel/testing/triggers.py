@@ -21,6 +21,7 @@ from tickwheel.model.tasks import FireStatus, KeyedTrigger
 A = TypeVar("A")
 
 _TRIGGER = Adapter(KeyedTrigger)
+_NO_RESULT = "a trigger that a test has captured does not run, so it has no result; use testing.call"
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,10 @@ class _Recorder(TaskCalls):
         return index is not None
 
     def wait(self, run_id: int, seconds: float | None) -> FireStatus:
-        raise Invalid("a trigger that a test has captured does not run, so it has no result; use testing.call")
+        raise Invalid(_NO_RESULT)
+
+    def _send(self, *args: object, **kwargs: object) -> bytes:
+        raise Invalid(_NO_RESULT)
 
     def _record(self, job: str, asked: KeyedTrigger) -> int:
         key = asked.idempotency_key

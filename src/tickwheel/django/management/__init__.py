@@ -1,0 +1,1 @@
+"""What Tickwheel adds to `manage.py`."""

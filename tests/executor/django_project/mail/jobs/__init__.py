@@ -1,0 +1,1 @@
+from mail.jobs import digests  # noqa: F401
