@@ -49,10 +49,10 @@ def test_djangos_tasks(app, launch, executor):
 def test_check_needs_no_server_and_names_each_mistake(launch):
     assert launch("-m", "django", "check", **PROJECT).wait() == 0
     backend = {"BACKEND": "tickwheel.django.backend.TickwheelBackend", "OPTIONS": {"JOBS": {"shop.tasks.eco": {}}}}
-    settings = {"TICKWHEEL": {"APP": "shop", "THREADS": "many"}, "TASKS": {"default": backend}}
+    settings = {"TICKWHEEL": {"APP": "shop", "TOKEN": 1234}, "TASKS": {"default": backend}}
     check = launch("-m", "django", "check", **PROJECT, DIGEST_CRON="0 25 * * *", MORE_SETTINGS=json.dumps(settings))
     assert check.wait() == 1
-    for text in ("threads: 'many'", "digest", "hour '25'", "names 'shop.tasks.eco'"):
+    for text in ("token: write it as text", "digest", "hour '25'", "names 'shop.tasks.eco'"):
         assert text in check.output
     check = launch("-m", "django", "check", **PROJECT, MORE_SETTINGS='{"TICKWHEEL": {"app": "shop"}}')
     check.says("the setting TICKWHEEL has no key 'app'; it has APP")

@@ -118,4 +118,6 @@ def read_settings(*layers: Mapping[str, object]) -> Settings:
             values[name] = _READERS[name](values[name])
         except ValueError as error:
             raise Invalid(f"{name}: {error}") from None
+        except (TypeError, AttributeError):
+            raise Invalid(f"{name}: write it as text; it is of the type {type(values[name]).__name__}") from None
     return Settings(**values)
