@@ -16,8 +16,20 @@ from tickwheel.model.documents import DOCUMENT, validate
 MOST_PACKAGES = 10
 MOST_MEGABYTES = 40
 OLD = ["sqlalchemy==1.4.*", "pydantic==1.10.*", "fastapi==0.99.*", "django==4.2.*", "celery==5.3.*"]
-MIDDLE = ["sqlalchemy==2.0.*", "pydantic==2.7.*", "fastapi==0.115.*"]
+HAS_OLD_WHEELS = sys.version_info < (3, 13)
+"""Whether the lowest versions of msgspec and pydantic-core were built for this Python."""
+MIDDLE = ["sqlalchemy==2.0.*", f"pydantic=={'2.7' if HAS_OLD_WHEELS else '2.8'}.*", "fastapi==0.115.*"]
 NEWEST = ["sqlalchemy", "pydantic>=2", "fastapi", "django", "celery"]
+
+DJANGO_SETTINGS = 'SECRET_KEY = "x"; INSTALLED_APPS = ["tickwheel.django", "orders"]; TICKWHEEL = {"APP": "shop"}'
+DJANGO_JOBS = """
+from tickwheel import Jobs
+jobs = Jobs()
+
+@jobs.task
+def double(run, number: int) -> int:
+    return 2 * number
+"""
 
 
 class Application:
@@ -80,6 +92,18 @@ def check_alone(application, server):
         assert "install tickwheel-sdk[http]" in allowed
 
 
+def check_django(application, server):
+    (application.folder / "settings.py").write_text(DJANGO_SETTINGS)
+    (application.folder / "orders").mkdir()
+    (application.folder / "orders" / "jobs.py").write_text(DJANGO_JOBS)
+    env = {"TICKWHEEL_SERVER": server.url, "TICKWHEEL_TOKEN": server.client.new_token("shop")}
+    env["DJANGO_SETTINGS_MODULE"] = "settings"
+    view = "from orders.jobs import double; print('got', double.trigger(21).result(timeout='60s'))"
+    with application.executor("python", "-m", "django", "tickwheel_executor", **env):
+        assert "got 42" in application.run("python", "-m", "django", "shell", "-c", view, **env)
+    print("and as a Django app")
+
+
 def check_dev(application, tool):
     """The server is a separate tool, whichever `tickwheel` comes first. The tool lacks the application's libraries."""
     with (application.folder / "shop.py").open("a") as file:
@@ -103,7 +127,7 @@ def check_sdk(folder, sources, git_url, *, tool, quick):
     """`tool` is the folder of an installed `tickwheel` command."""
     project, whole = (tomllib.loads((sources / each / "pyproject.toml").read_text())["project"] for each in ("sdk", ""))
     assert project["version"] == whole["version"], "the two packages must have one version"
-    lowest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    lowest = [requirement.replace(">=", "==") for requirement in project["dependencies"] if HAS_OLD_WHEELS]
     source = sources / "sdk" if quick else build_sdist(folder / "sdist", sources / "sdk")
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
     (wheel,) = folder.glob("*.whl")
@@ -116,6 +140,8 @@ def check_sdk(folder, sources, git_url, *, tool, quick):
         check_alone(Application(folder / "alone", wheel, compiled=True), server)
         Application(folder / "middle", f"{wheel}[http,uvloop]", *MIDDLE).run_tasks(server)
         from_git = f"tickwheel-sdk @ {git_url}#subdirectory=sdk"
-        Application(folder / "old-from-git", from_git, *OLD).run_tasks(server)
-        (newest := Application(folder / "newest", from_git, *NEWEST)).run_tasks(server)
-    check_dev(newest, tool)
+        for name, libraries in (("old-from-git", OLD), ("newest", NEWEST)):
+            application = Application(folder / name, from_git, *libraries)
+            application.run_tasks(server)
+            check_django(application, server)
+    check_dev(application, tool)
