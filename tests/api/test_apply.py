@@ -121,6 +121,13 @@ async def test_files_that_share_an_app_prune_only_their_own_jobs(world):
     await world.call("GET", "export", name="team-c", expect=404)
 
 
+async def test_a_person_and_an_apps_token_prune_only_their_own_under_one_name(sqlite_world):
+    for job, who in (("team", {}), ("customer", {"token": "shop-token"}), ("team-2", {})):
+        document = {"name": "billing", "jobs": [{"app": "shop", "name": job, "handler": "work"}]}
+        await sqlite_world.call("POST", "apply", document, prune="true", **who)
+    assert [job["name"] for job in (await sqlite_world.call("GET", "jobs"))["items"]] == ["customer", "team-2"]
+
+
 async def test_only_another_named_file_takes_a_job_from_its_file(sqlite_world):
     await apply_as(sqlite_world, "team-a", "job")
     for file_name, token in ((None, None), ("tenants", "shop-token")):

@@ -14,6 +14,12 @@ STORED, TYPED = "\u092b\u093c\u093e\u0907\u0932", "\u095e\u093e\u0907\u0932"
 """फ़ाइल, with its dot as a mark and as a part of its letter."""
 
 
+def test_a_function_keeps_its_thai_name():
+    def ส่งน้ำ(): ...
+
+    assert normal_name(ส่งน้ำ.__name__) == normal_name("ส่งน้ำ")
+
+
 async def test_either_spelling_names_one_thing_everywhere(world):
     job = {"app": TYPED, "handler": "work"}
     document = {

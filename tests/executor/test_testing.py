@@ -151,6 +151,7 @@ class Measured(pydantic.BaseModel):
 class OfPydantic1(pydantic.v1.BaseModel):
     order_id: int = pydantic.v1.Field(alias="orderId")
     day: date
+    price: Decimal = Decimal("12345678901234567.10")
 
 
 class Colour(Enum):
@@ -198,3 +199,28 @@ def test_what_the_handler_could_not_read_is_refused_at_the_trigger():
         Executor("shop").task("task")(handler_of(Order)).trigger({})
     assert "no number NaN" in testing.call(lambda: [Measured(value=float("nan"))]).value_error
     assert testing.call(lambda: [None, "nan"]).value == [None, "nan"]
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+def test_params_are_never_dropped_or_leaked_in_silence():
+    def tidy(run, dry_run: bool = False):
+        return dry_run
+
+    def without_run(order: Order): ...
+
+    executor = Executor("shop")
+    task = executor.task(tidy)
+    assert (testing.call(task, True).value, testing.call(task).value) == (True, False)
+    for declared, params, words in (
+        (executor.job("job")(tidy), True, "would not get them"),
+        (executor.task(without_run), Order(1), "first argument is the run"),
+        (executor.task("login")(handler_of(Login)), {"password": "abc"}, "holds a secret"),
+    ):
+        with testing.capture(), pytest.raises(Invalid, match=words):
+            declared.trigger(params)
+    executor.job("hourly", every="1h")(handler_of(Order))
+    with pytest.raises(Invalid, match="'hourly': bad params: id: this field is required"):
+        testing.check(executor)

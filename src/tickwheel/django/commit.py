@@ -114,7 +114,10 @@ class Enqueues(_AfterCommit):
     def enqueue(self, /, *args: Any, **kwargs: Any) -> Pending[Any]:
         from tickwheel.django.backend.framework import normalize_json
 
-        return self._later(self._task.enqueue, *normalize_json(args), **normalize_json(kwargs))
+        args, kwargs = normalize_json(args), normalize_json(kwargs)
+        if params_of := getattr(self._task.get_backend(), "params_of", None):
+            validate(_TRIGGER, {"params": params_of(self._task, args, kwargs)})
+        return self._later(self._task.enqueue, *args, **kwargs)
 
 
 @overload

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from tickwheel.errors import Fail, Invalid, Retry
 from tickwheel.executor.hooks import RunHook, await_inside, call_inside
-from tickwheel.executor.params import Failure, params_reader
+from tickwheel.executor.params import Failure, typed_params
 from tickwheel.executor.run import Run, current
 from tickwheel.executor.values import to_json
 from tickwheel.model.values import MAX_RESULT_CHARS, SHORT_TEXT_CHARS, clean_message, delay_ms
@@ -44,12 +44,16 @@ class Handler:
         concurrency: int | None = None,
         isolation: Isolation | None = None,
         retry_on: RetryOn | None = None,
+        is_task: bool = False,
     ) -> None:
+        if not callable(function):
+            raise Invalid(f"handler {name!r} must be a function, not {type(function).__name__}")
         self.name = name
         self.function = function
         self.concurrency = concurrency
         self.isolation = isolation
         self.retry_on = retry_on
+        self.is_task = is_task
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
         self._invoke = function
         self.hooks: Sequence[RunHook] = ()
@@ -72,7 +76,7 @@ class Handler:
         function = self.function
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
-        read_params = params_reader(self.name, self.function, parameters[1]) if len(parameters) > 1 else None
+        read_params = typed_params(self.name, function, is_task=self.is_task)
         if not parameters:
             self._invoke = lambda run: function()
             return
@@ -81,7 +85,7 @@ class Handler:
         except TypeError as error:
             raise Invalid(
                 f"handler {self.name!r}: {error}; a handler takes the run, and may take "
-                "a second argument annotated with a dataclass or pydantic model"
+                "one annotated argument after it; put several values in a dataclass or pydantic model"
             ) from None
         if read_params:
             self._invoke = lambda run: function(run, read_params(run.params))

@@ -50,7 +50,7 @@ class Jobs:
             return self._job(**fields)(name)
         if taken := fields.keys() & {"app", "handler", "script"}:
             raise Invalid(f"a job in code takes no {min(taken)}: it runs the decorated function in the executor's app")
-        how = {key: fields.pop(key, None) for key in ("concurrency", "isolation", "retry_on")}
+        how = {key: fields.pop(key, None) for key in ("concurrency", "isolation", "retry_on", "is_task")}
 
         def register(function: Callable[..., Any]) -> object:
             handler = Handler(name or function.__name__, function, **how)
@@ -65,7 +65,7 @@ class Jobs:
         """Declare a job that has no schedule, and whose runs may go side by side. It runs when it is triggered."""
         if taken := fields.keys() & {"cron", "every", "fixed_delay", "at", "overlap"}:
             raise Invalid(f"a task takes no {min(taken)}; declare it with @executor.job, which can be triggered too")
-        return self._job(name, overlap="allow", **fields)
+        return self._job(name, overlap="allow", is_task=True, **fields)
 
     if TYPE_CHECKING:
         job: DeclareJob

@@ -16,10 +16,23 @@ class Failure(TickwheelError):
     """Fails a run with this message, where a traceback would add nothing."""
 
 
-def typed_params(name: str, function: Callable[..., Any]) -> Callable[[str], object] | None:
+def typed_params(name: str, function: Callable[..., Any], *, is_task: bool) -> Callable[[str], object] | None:
     """The reader of the function's second argument, if that is typed params."""
     parameters = list(inspect.signature(function).parameters.values())
-    return params_reader(name, function, parameters[1]) if len(parameters) > 1 else None
+    if parameters:
+        _check_run_comes_first(name, function, parameters[0])
+    return _reader(name, function, parameters[1], is_task) if len(parameters) > 1 else None
+
+
+def _check_run_comes_first(name: str, function: Callable[..., Any], first: inspect.Parameter) -> None:
+    try:
+        kind = annotation_of(function, first.annotation)
+    except (NameError, TypeError):
+        return
+    kind = typing.get_origin(kind) or kind
+    is_data = kind in (bool, int, float, str, bytes, list, dict, tuple, set) or _field_names(kind) is not None
+    if is_data and first.kind <= first.POSITIONAL_OR_KEYWORD:
+        raise Invalid(f"handler {name!r}: its first argument is the run; write (run: Run, {first})")
 
 
 def readable_text(params: object, read: Callable[[str], object]) -> str:
@@ -27,15 +40,17 @@ def readable_text(params: object, read: Callable[[str], object]) -> str:
     problems = []
     for by_alias in (True, False):
         try:
-            read(text := to_json(params, by_alias=by_alias, round_trip=True))
+            value = read(text := to_json(params, by_alias=by_alias, round_trip=True))
+            if type(value) is not type(params) and "Secret" in repr(value):
+                to_json(value)  # which refuses a secret, here one that was given as plain text
             return text
         except Failure as error:
             problems.append(str(error).removeprefix("bad params: "))
     raise Invalid(f"the handler could not read them: {problems[0]}")
 
 
-def params_reader(
-    name: str, function: Callable[..., Any], parameter: inspect.Parameter
+def _reader(
+    name: str, function: Callable[..., Any], parameter: inspect.Parameter, is_task: bool
 ) -> Callable[[str], object] | None:
     if parameter.annotation is parameter.empty or parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
         return None
@@ -44,7 +59,8 @@ def params_reader(
     except NameError as error:
         raise Invalid(f"handler {name!r}: cannot read the annotation of {parameter.name}: {error}") from None
     models = [kind for kind in (model, *typing.get_args(model)) if _field_names(kind) is not None]
-    if not models and parameter.default is not parameter.empty:
+    # Other jobs' params may be any text, beside an argument that only direct calls give.
+    if not (models or is_task) and parameter.default is not parameter.empty:
         return None
 
     from pydantic_core import ValidationError
@@ -62,6 +78,8 @@ def params_reader(
 
     def read(params: str) -> object:
         text = params.strip("\ufeff \t\r\n")
+        if not (text or models) and parameter.default is not parameter.empty:
+            return parameter.default
         try:
             return read_json(text or "{}")
         except ValidationError as error:

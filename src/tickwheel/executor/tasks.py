@@ -1,6 +1,7 @@
 """What `@executor.task` and `@executor.job` give back: the function, with ways to have an executor run it."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Generic, Protocol, TypedDict, TypeVar, Unpack, cast
@@ -96,7 +97,7 @@ class Remote:
         self._server = server
         self.job_name = handler.name
         self.declaration = declaration
-        self._handler = handler
+        self.handler = handler
 
     @property
     def server(self) -> Server:
@@ -159,16 +160,23 @@ class Remote:
 
     @functools.cached_property
     def _read_result(self) -> Callable[[Any], Any]:
-        return result_reader(self._handler.function)
+        return result_reader(self.handler.function)
 
     @functools.cached_property
     def read_params(self) -> Callable[[str], object] | None:
         """None unless the handler takes typed params."""
-        return typed_params(self._handler.name, self._handler.function)
+        return typed_params(self.handler.name, self.handler.function, is_task=self.handler.is_task)
+
+    @functools.cached_property
+    def _has_second_argument(self) -> bool:
+        parameters = inspect.signature(self.handler.function).parameters.values()
+        return sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters) > 1
 
     def text_of(self, params: object) -> str:
         """Raises `Invalid` now for what the handler could not read later."""
         try:
+            if self.read_params is None and not isinstance(params, str) and self._has_second_argument:
+                raise Invalid("the handler's second argument would not get them; annotate it, and give it no default")
             return params_text(params) if self.read_params is None else readable_text(params, self.read_params)
         except Invalid as error:
             raise Invalid(f"params: {error}") from None
@@ -203,7 +211,7 @@ def as_task(server: Callable[[], Server], handler: Handler, declaration: dict[st
         return await function(*args, **kwargs)
 
     task = functools.update_wrapper(call_async if handler.is_async else call, function)
-    vars(task).update({name: getattr(remote, name) for name in _MEMBERS}, retry_on=handler.retry_on, remote=remote)
+    vars(task).update({name: getattr(remote, name) for name in _MEMBERS}, remote=remote)
     return cast(Task[Any, Any], task)
 
 

@@ -45,7 +45,8 @@ def _from_pydantic_1(value: Any) -> object:
     if hasattr(value, "get_secret_value"):
         return _MASK
     if hasattr(value, "parse_obj"):
-        return json.loads(value.json(by_alias=True))
+        fields = value.dict(by_alias=True)  # its own JSON would make a float of a Decimal
+        return fields.get("__root__", fields)
     raise ValueError(f"JSON has no form for a {type(value).__name__}")
 
 

@@ -19,7 +19,7 @@ MAX_PARAMS_CHARS = 65_536
 
 def _name(text: str) -> str:
     if not is_name(text := normal_name(text)):
-        raise Invalid(f"{excerpt(text)} is not a name; use up to 128 letters, digits and . _ - : @, a letter first")
+        raise Invalid(f"{excerpt(text)} is not a name; use up to 128 letters, digits, _ and, after the first, . - : @")
     return text
 
 

@@ -33,7 +33,8 @@ def normal_name(text: str) -> str:
     """
     if text.isascii() or len(text) > _LONGEST_SPELLING or not any(map(is_mark, text)):
         return text
-    return unicodedata.normalize("NFC", text)
+    # Python splits the vowel AM of Thai and Lao in a function's name, and NFC does not join it again.
+    return unicodedata.normalize("NFC", text).replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")
 
 
 def marks_in(text: str) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict, Unpack
 
-from tickwheel.errors import NotFound
+from tickwheel.errors import Invalid, NotFound
 from tickwheel.executor.handlers import Ending, Handler
 from tickwheel.executor.results import StepResult
 from tickwheel.executor.run import Run, capture_logging
@@ -120,7 +120,10 @@ def _prepare(
     remote: Remote | None = getattr(function, "remote", None)
     declared = entry_of(remote) if remote else None
     job = job or (declared.name if declared else "test")
-    handler = Handler(job, _watched(function, result), retry_on=getattr(function, "retry_on", None))
+    if not callable(function):
+        raise Invalid(f"call takes a function, not a {type(function).__name__}; a Django task has call() of its own")
+    how: dict[str, Any] = {"retry_on": remote.handler.retry_on, "is_task": remote.handler.is_task} if remote else {}
+    handler = Handler(job, _watched(function, result), **how)
     handler.prepare()
     due_ms = to_ms(due_at or datetime.now(UTC))
     text = params_text(params) if params is not None else declared.params if declared else ""

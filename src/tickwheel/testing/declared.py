@@ -7,6 +7,7 @@ from typing import Any
 from tickwheel.errors import Invalid
 from tickwheel.executor import Jobs
 from tickwheel.executor.handlers import Handler
+from tickwheel.executor.params import Failure, typed_params
 from tickwheel.executor.run import Declared
 from tickwheel.executor.tasks import Remote, remote_of
 from tickwheel.model.adapter import Adapter
@@ -27,12 +28,14 @@ def check(jobs: Jobs) -> None:
     problems, parents = [], {}
     for handler in jobs.handlers.values():
         try:
-            Handler(handler.name, handler.function).prepare()
+            Handler(handler.name, handler.function, is_task=handler.is_task).prepare()
         except Invalid as error:
             problems.append(str(error))
     for declaration in jobs.jobs:
         try:
             entry = _entry(jobs.app, declaration)
+            if entry.is_timed or entry.params:
+                _check_params(jobs.handlers[entry.name], entry)
             parents[entry.name] = [parent.removeprefix(f"{jobs.app}/") for parent in entry.parents]
         except Invalid as error:
             problems.append(str(error))
@@ -41,7 +44,7 @@ def check(jobs: Jobs) -> None:
     except CycleError as error:
         problems.append(f"depends_on: these jobs make a cycle: {' -> '.join(error.args[1])}")
     if problems:
-        raise Invalid("\n".join(problems))
+        raise Invalid("\n".join(dict.fromkeys(problems)))
 
 
 def due_times(
@@ -66,6 +69,14 @@ def due_times(
     days = None if calendar is None else CALENDAR_SPEC.dump_json(validate(CALENDAR_SPEC, calendar)).decode()
     timing = timing_of(entry, f"{entry.app}/{entry.name}", server_zone, days)
     return timing.next_times(to_ms(after or datetime.now(UTC)), count)
+
+
+def _check_params(handler: Handler, entry: JobEntry) -> None:
+    try:
+        if read := typed_params(handler.name, handler.function, is_task=handler.is_task):
+            read(entry.params)
+    except Failure as error:
+        raise Invalid(f"job {entry.name!r}: {error}") from None
 
 
 def entry_of(remote: Remote) -> JobEntry:

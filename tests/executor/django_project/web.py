@@ -59,6 +59,8 @@ def commits():
             raise KeyError
         with raises(Conflict, "has not committed"):
             pending.get()
+        with raises(Invalid, "65536"):
+            on_commit(tasks.echo).enqueue("x" * 70_000)
         with raises(Invalid, "soon"):
             on_commit(note).trigger(Note("bad option"), after="soon")
         with raises(Invalid, "txet"):

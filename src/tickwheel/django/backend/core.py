@@ -24,6 +24,7 @@ from tickwheel.django.backend.handlers import handler_of
 from tickwheel.django.backend.results import Call, attempts_of, aware, new_result, read_call, result_of_runs
 from tickwheel.django.project import get_executor, refuse_unknown_keys
 from tickwheel.errors import Invalid, NotFound
+from tickwheel.executor.tasks import remote_of
 
 
 class Declared(NamedTuple):
@@ -69,6 +70,11 @@ class TickwheelBackend(BaseTaskBackend):
         job, call = self._prepare(task, args, kwargs)
         handle = await job.atrigger(call.as_params(), at=call.run_after)
         return await sync_to_async(self._enqueued)(task, call, handle.id)
+
+    def params_of(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+        """What `enqueue` would send. Raises what it would before that."""
+        job, call = self._prepare(task, args, kwargs)
+        return remote_of(job).text_of(call.as_params())
 
     def _prepare(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, Call]:
         self.validate_task(task)

@@ -137,6 +137,7 @@ async def _follow(
     stored = {job.name: job for job in await jobs_named(tx, app.id, wanted.keys() | obsolete)}
     for name in obsolete & stored.keys():
         if stored[name].source == Source.CODE:
+            log.info("job_retired: no running version declares it", extra={"app": app.name, "job": name})
             edit.delete_job(app, stored[name], retire=True)
     retired = {job.name: job for job in await retired_jobs(tx, app.id)} if wanted.keys() - stored else {}
     for entry in _ENTRIES.validate_python(list(wanted.values())):

@@ -128,8 +128,15 @@ async def _compare_jobs(
     if prune and app.id > 0:
         listed = {entry.name for entry in entries}
         async for job in paced(await jobs_of(tx, app.id)):
-            if job.name not in listed and job.file_name == file_name and (file_name or job.source == Source.FILE):
+            if job.name not in listed and job.file_name == file_name and _may_prune(job, source, file_name):
                 edit.delete_job(app, job)
+
+
+def _may_prune(job: JobRow, source: Source, file_name: str | None) -> bool:
+    """An app's token and a person prune only their own, even under the same name."""
+    if file_name is None:
+        return job.source == Source.FILE
+    return (job.source == Source.API) == (source is Source.API)
 
 
 def _warnings_of_other_files(
