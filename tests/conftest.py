@@ -9,6 +9,7 @@ from tests.support.databases import SERVERS
 from tests.support.order import long_ones_first
 from tests.support.server import ServerProcess
 from tests.support.templates import migrated_database, migrated_sqlite
+from tests.support.turns import out_of_turn
 from tests.support.world import ADMIN_PASSWORD, World
 from tickwheel.service.people import users
 
@@ -16,8 +17,16 @@ from tickwheel.service.people import users
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-database", action="store_true", help="also where the databases would take turns")
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-database"):
+        left_out = out_of_turn(items)
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
     if worker := getattr(config, "workerinput", None):
         items[:] = long_ones_first(items, worker["workercount"])
 

@@ -59,7 +59,9 @@ def copy_sources(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="Of the SDK's checks, only the one with old versions.")
+    parser.add_argument(
+        "--quick", action="store_true", help="Only the server's wheel, and the SDK beside old versions."
+    )
     quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as scratch:
         wheel_folder, git_folder = Path(scratch, "wheel"), Path(scratch, "git")
@@ -67,7 +69,8 @@ def main():
         subprocess.run([*PIP, "wheel", "-q", "--no-deps", "-w", wheel_folder, sources], check=True)
         (wheel,) = wheel_folder.glob("*.whl")
         check(wheel_folder, f"{wheel}[postgres,mysql]")
-        check(git_folder, FROM_GIT)
+        if not quick:
+            check(git_folder, FROM_GIT)
         check_sdk(Path(scratch, "sdk"), sources, FROM_GIT, tool=wheel_folder / "venv" / "bin", quick=quick)
 
 

@@ -101,7 +101,7 @@ async def test_nodes_that_overlap_count_each_failure_once(world, receiver):
     await many_jobs(world, 30)
     jobs = (await world.call("GET", "jobs"))["items"]
     app_id = (await world.call("GET", "apps/shop"))["id"]
-    rows = [(app_id, job["id"], 1, "failed", None, world.clock.ms, 1) for _ in range(70) for job in jobs]
+    rows = [(app_id, job["id"], 1, "failed", None, world.clock.ms, 1, None, None) for _ in range(70) for job in jobs]
     db = world.engine.db
     async with db.write() as tx:
         await tx.insert(tables.failures, tuple(tables.failures.c.keys()[1:]), rows)

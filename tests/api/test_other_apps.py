@@ -48,13 +48,13 @@ async def test_no_page_or_list_shows_anything_of_the_other_app(world):
     async def their_incidents():
         return (await world.call("GET", "incidents", app="other"))["items"]
 
-    facts |= {"name": "none", "incident_id": (await until(their_incidents))[0]["id"]}
+    facts |= {"name": "none", "timer": "none", "incident_id": (await until(their_incidents))[0]["id"]}
     answers = {}
     for route, (face, rule) in RULES.items():
         method, path = route.split()
         if method != "GET" or path == "/openapi.json" or (face == "xxl" and not re.search("List|load|get|Cat", path)):
             continue
-        path = path.format_map(facts)
+        path = path.replace(":path", "").format_map(facts)
         if face == "console":
             answers[route] = (await visitor.send("GET", path[1:])).text
             continue

@@ -200,8 +200,8 @@ async def test_editing_keeps_what_was_not_touched_and_never_overwrites_unawares(
 
         await page.goto(f"{JOB}/edit")
         await page.locator(".cm-content").fill("echo three")
-        await page.get_by_label("Once").check()
-        await page.get_by_label("At (UTC)").fill("2031-02-03T04:05:06")
+        await page.get_by_role("radio", name="Once").check()
+        await page.get_by_role("textbox", name="At (UTC)").fill("2031-02-03T04:05:06")
         await submit(page, "Save")
     job = await world.call("GET", JOB)
     assert (job["script"]["source"], job["every"], job["at"]) == ("echo three", None, "2031-02-03T04:05:06Z")

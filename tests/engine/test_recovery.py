@@ -139,17 +139,17 @@ async def test_a_queued_rerun_still_waits_for_the_running_fire_after_a_restart(s
     assert await world.outcome(again["id"]) == ("running", None)
 
 
-async def test_a_trigger_is_applied_once_when_its_commit_has_to_wait_for_ids(sqlite_world, monkeypatch):
+async def test_a_trigger_that_gets_no_ids_is_refused_and_its_repeat_runs_once(sqlite_world, monkeypatch):
     world, take, refusals = sqlite_world, cluster.take, [Unavailable("locked")]
 
     async def take_after_a_refusal(tx, name, count):
         if name == cluster.RUN_IDS and refusals:
-            world.engine.host.expect_notes({1})  # as the regular look for notes does
             raise refusals.pop()
         return await take(tx, name, count)
 
     await world.native()
     await world.job(overlap="replace")
     monkeypatch.setattr(cluster, "take", take_after_a_refusal)
-    assert await world.outcome(await world.trigger()) == ("succeeded", None)
-    assert not refusals
+    await world.act("trigger", expect=503)
+    run_id = await world.trigger()
+    assert [(run["id"], run["state"]) for run in await world.runs()] == [(run_id, "succeeded")]

@@ -111,8 +111,8 @@ def test_the_protocols_examples_decode():
 def test_every_command_parses(arguments, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TICKWHEEL_XXL_DB", "mysql://reader@127.0.0.1/xxl_job")
-    (tmp_path / "jobs.yaml").touch()
-    (tmp_path / "orders.jsonl").touch()
+    for name in ("jobs.yaml", "reports.yaml", "prod.yaml", "orders.jsonl"):
+        (tmp_path / name).touch()
     command, words = typer.main.get_command(cli.app), [word.replace("ID", "1") for word in arguments]
     if words[0] == "executor":
         assert not make_parser().parse_known_args(words[1:])[1]

@@ -129,7 +129,7 @@ def test_no_secret_comes_out_of_a_running_installation(kind, request, tickwheel,
         for channel in ("hook", "chat", "mail"):
             assert call("POST", f"/api/v1/channels/{channel}/test").json()["delivered"] is False
 
-        places = {"app": "shop", "job": "fail", "run_id": 1, "incident_id": 1, "name": "hook"}
+        places = {"app": "shop", "job": "fail", "run_id": 1, "incident_id": 1, "name": "hook", "timer": "none"}
         for path, methods in call("GET", "/openapi.json").json()["paths"].items():
             if "get" in methods:
                 assert call("GET", path.format(**places)).status < 500
