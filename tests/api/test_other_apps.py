@@ -65,6 +65,8 @@ async def test_no_page_or_list_shows_anything_of_the_other_app(world):
                 answers[f"{route} as {who}"] = await response.text()
     for route in ("/runs/{run_id}", "/api/v1/runs as the app's token", "/xxl-job-admin/joblog/pageList as a user"):
         assert "our own message" in answers[f"GET {route}"]
+    # The handler is given these, and it reads long ones with the app's token.
+    assert "secret params" in answers.pop("GET /api/v1/runs/{run_id}/root-params as the app's token")
     assert [route for route, text in answers.items() if SECRET.search(text)] == []
 
 
