@@ -49,6 +49,7 @@ async def test_the_printed_file_applies(sqlite_world, tmp_path, capsys, monkeypa
         (r"@daily date -u -d @0 +\%Y", "1970\n"),
         (r"@daily cat%one 'a' $B%100\%%", "one 'a' $B\n100%\n"),
         ("HOME=/usr\n@daily pwd; echo $#", "/usr\n0\n"),
+        ("@daily -n echo quiet", "quiet\n"),
         ("SHELL=/bin/bash\n@daily echo {1..3} # remark", "1 2 3\n"),
     ],
 )
@@ -76,6 +77,7 @@ def test_a_system_crontab_names_users():
         ("* * * * *", "five time fields and a command"),
         ("0 0 2 * * ? x", "no seconds"),
         ("0 2 * * * root x", "--system"),
+        ("15 4 * * * postgres /usr/local/bin/dump", "--system"),
         ("export A=1", "neither NAME=value"),
         ("CRON_TZ=Mars", "not a time zone"),
     ],
@@ -83,3 +85,20 @@ def test_a_system_crontab_names_users():
 def test_a_bad_line_is_named(line, words):
     with pytest.raises(Invalid, match=f"^tab:2: .*{words}"):
         read(f"@daily fine\n{line}")
+
+
+def test_a_script_lasts_as_long_as_its_work_in_the_background(tmp_path):
+    (job,) = read(f"0 3 * * * (sleep 0.3; touch {tmp_path}/done) &").jobs
+    assert subprocess.run(["bash", "-c", job["script"]["source"]]).returncode == 0
+    assert (tmp_path / "done").exists()
+
+
+def test_odd_times_cost_no_other_line_and_each_has_a_note():
+    found = read("*/90 * * * * a\n0 0 31 2 * b\n0~30 3 * * * c\n@daily flock -n /run/l /srv/manage.py clear")
+    assert [(job["name"], job.get("cron")) for job in found.jobs] == [
+        ("a", "*/60 * * * *"),
+        ("b", None),
+        ("c", "0 3 * * *"),
+        ("manage", "@daily"),
+    ]
+    assert [note[:5] for note in found.notes] == ["tab:1", "tab:2", "tab:3"]

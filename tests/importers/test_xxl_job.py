@@ -233,9 +233,10 @@ async def test_history_arrives_ended_and_only_once(world, old):
         row | {"id": 5003, "handle_code": 0},
         row | {"id": 5004, "job_id": 404},
     )
+    old.sql("RENAME TABLE xxl_job_log TO XXL_JOB_LOG")  # as the first releases spelled it
     await old.into(world, history=True)
     assert await world.outcome(5003) == ("lost", "no_result")
-    old.sql("UPDATE xxl_job_log SET handle_code = 200 WHERE id = 5003")
+    old.sql("UPDATE XXL_JOB_LOG SET handle_code = 200 WHERE id = 5003")
     await old.into(world, history=True)
     runs = await world.runs("job-5", "billing")
     assert [run["state"] for run in runs] == ["failed", "timed_out", "succeeded", "succeeded"]
@@ -307,3 +308,11 @@ async def test_only_an_administrator_imports(sqlite_world):
     for path in ("import/xxl-job", "import/xxl-job/history"):
         await sqlite_world.call("POST", path, {}, token="shop-token", expect=403)
     await sqlite_world.call("GET", "import/xxl-job/apps/shop", token="shop-token", expect=403)
+
+
+async def test_a_sloppy_cron_and_a_missing_column_cost_no_job_its_times(sqlite_world, old):
+    old.jobs(job_row(7, cron="0 0/0 * ? * THUR"))
+    old.sql("ALTER TABLE xxl_job_info DROP COLUMN glue_type")
+    done = await old.into(sqlite_world)
+    assert (await jobs_of(sqlite_world))[7]["cron"] == "0 0 * ? * THU"
+    assert any("with the same times" in each["why"] for each in done["findings"])

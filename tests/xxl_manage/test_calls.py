@@ -239,3 +239,9 @@ async def test_bad_input_is_named_and_stores_nothing(sqlite_world):
     stranger = Script(sqlite_world)
     assert "wrong" in await stranger.refusal("/login", userName="admin", password="123456")
     assert stranger.cookie == ""
+
+
+async def test_a_sloppy_cron_is_stored_with_the_times_that_xxl_job_gives_it(sqlite_world):
+    script = await log_in(sqlite_world)
+    job = await script.job(await script.add(scheduleConf="0 0,30, 9 ? * MON/2"))
+    assert job["scheduleConf"] == "0 0,30 9 ? * MON"

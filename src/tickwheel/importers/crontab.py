@@ -14,11 +14,17 @@ from tickwheel.model.jobs import JobEntry
 from tickwheel.model.values import excerpt
 from tickwheel.model.xxl_jobs import name_from
 from tickwheel.schedule import load_zone
+from tickwheel.schedule.syntax import NeverDue, parse_cron
 
 MAX_PROBLEMS = 20
 
 _SETTING = re.compile(r"""(['"]?)([A-Za-z_][A-Za-z0-9_]*)\1\s*=\s*(.*?)\s*""")
 _ENTRY = TypeAdapter(JobEntry)
+_USERS = {"root", "www-data", "nobody", "apache", "ubuntu", "ec2-user"}
+_USERS_AND_PROGRAMS = re.compile(r"(postgres|mysql|nginx|redis|git|deploy|backup|app)\s+/")
+"""Before a path, each is far more likely a user."""
+_RANGES = ((0, 60), (0, 24), (1, 31), (1, 12), (0, 7))
+"""Of each time field: its lowest value, and how many it has."""
 _WRAPPERS = {"cd", "test", "[", "command", "source", ".", "export"}
 _RUNNERS = re.compile(r"(ba|da|z)?sh|python[0-9.]*|php[0-9.]*|perl|ruby|node|env|nice|nohup|sudo|flock|timeout")
 
@@ -43,6 +49,7 @@ def read_crontab(text: str, title: str, app: str, zone: str, *, system: bool) ->
                 name, value = setting[2], re.sub(r"""^(['"])(.*)\1$""", r"\2", setting[3])
                 if name == "CRON_TZ":
                     zone = load_zone(value).key if value else machine_zone
+                    found.notes.append(f"{place}: the jobs below are in {zone}, though Debian's cron ignores CRON_TZ")
                 elif name not in ("MAILTO", "MAILFROM", "RANDOM_DELAY"):
                     environment[name] = value
                 elif value:
@@ -53,13 +60,21 @@ def read_crontab(text: str, title: str, app: str, zone: str, *, system: bool) ->
             if schedule.lower() == "@reboot":
                 found.notes.append(f"{place}: @reboot is left out, as it is no time; start it as a service: {command}")
                 continue
+            if flags := re.match(r"(?:-[nq]\s+)+", command):
+                command = command[flags.end() :]
+                found.notes.append(
+                    f"{place}: cron's own flag {flags[0].strip()} is left out; see the run's log instead"
+                )
+            cron, note = _mended(schedule)
+            found.notes += [f"{place}: {note}"] if note else []
             name = _name(command)
             while names[name]:
                 names[name] += 1
                 name = f"{name}-{names[name]}"
             names[name] = 1
             script = {"language": "shell", "source": _script(command, environment)}
-            job = {"app": app, "name": name, "cron": schedule, "zone": zone, "overlap": "allow", "script": script}
+            job = {"app": app, "name": name, "cron": cron, "zone": zone, "overlap": "allow", "script": script}
+            job = {key: value for key, value in job.items() if value is not None}
             validate(_ENTRY, job)
             found.jobs.append(job)
             if user:
@@ -85,9 +100,29 @@ def _split(line: str, system: bool) -> tuple[str, str, str]:
     first = command.split()[0]
     if re.fullmatch(r"[*?][0-9*/]*|[0-9][0-9,/-]*", first):
         raise Invalid(f"the command would begin with {first!r}; a crontab has five time fields, with no seconds")
-    if not system and first in ("root", "www-data", "nobody"):
+    if not system and (first in _USERS or _USERS_AND_PROGRAMS.match(command)):
         raise Invalid(f"{first!r} looks like a user, not a command; for /etc/crontab or /etc/cron.d add --system")
     return " ".join(words[:times]), words[times] if system else "", command
+
+
+def _mended(schedule: str) -> tuple[str | None, str | None]:
+    """Our spelling of what cron takes and we do not, or None if it never comes; and what to say of that."""
+    parts = schedule.split()
+    for place, (lowest, count) in enumerate(_RANGES if len(parts) == len(_RANGES) else ()):
+        items = [
+            re.sub(r"^([0-9]*)~[0-9]*$", r"\1", item) or str(lowest) if item else "" for item in parts[place].split(",")
+        ]
+        for index, item in enumerate(items):
+            if (step := re.fullmatch(r"(\*|[0-9]+)(?:-[0-9]+)?/([0-9]{1,9})", item)) and int(step[2]) > count:
+                items[index] = f"*/{count}" if step[1] == "*" else step[1]
+        parts[place] = ",".join(items)
+    cron = " ".join(parts)
+    try:
+        parse_cron(cron)
+    except NeverDue:
+        return None, f"{schedule!r} never comes, so the job has no schedule"
+    why = "a fixed time in place of a random one" if "~" in schedule else "which is when cron ran it"
+    return cron, None if cron == schedule else f"{schedule!r} is now {cron!r}, {why}"
 
 
 def _script(text: str, environment: dict[str, str]) -> str:
@@ -102,7 +137,10 @@ def _script(text: str, environment: dict[str, str]) -> str:
     if input_lines[-1:] == [""]:
         input_lines.pop()
     lines = [f"export {name}={shlex.quote(value)}" for name, value in environment.items()]
-    call = f"{shlex.quote(environment.get('SHELL') or '/bin/sh')} -c {shlex.quote(command.strip(' '))}"
+    command = command.strip(" ")
+    if re.search(r"(?<![&>|<])&(?![&>])", command):  # what is left when a script exits is killed
+        command += '\nstatus=$?; wait; exit "$status"'
+    call = f"{shlex.quote(environment.get('SHELL') or '/bin/sh')} -c {shlex.quote(command)}"
     feed = f"printf '%s\\n' {shlex.join(input_lines)} | " if input_lines else "exec "
     return "\n".join([*lines, "cd", feed + call, ""])
 
@@ -112,6 +150,10 @@ def _name(command: str) -> str:
     for step in re.split(r"&&|\|\||[;|]", re.split(r"(?<!\\)%", command)[0]):
         words = [word.strip("(){}'\"") for word in re.split(r"[0-9]?[<>]", step)[0].split()]
         programs = [word.rpartition("/")[2] for word in words if word and word[0] != "-" and "=" not in word]
+        if "flock" in programs:  # its first argument that is not a number is the lock
+            after = range(programs.index("flock") + 1, len(programs))
+            lock = next((index for index in after if not programs[index].isdigit()), None)
+            programs = [each for index, each in enumerate(programs) if index != lock]
         if programs and programs[0] not in _WRAPPERS:
             telling = [each for each in programs if not _RUNNERS.fullmatch(each) and not each.endswith(".lock")]
             return name_from(*(re.sub(r"\.\w+$", "", each) for each in (*telling, *programs) if not each.isdigit()))

@@ -101,24 +101,28 @@ class XxlDatabase:
     def _jobs(self, rows: list[Mapping[str, Any]], glue: list[Mapping[str, Any]]) -> list[OldJob]:
         revisions: dict[int, list[OldRevision]] = defaultdict(list)
         for row in glue:
-            revisions[row["job_id"]] += self._records(OldRevision, [{**row, "glue_type": row["glue_type"] or ""}])
+            revisions[row["job_id"]] += self._records(OldRevision, [{**row, "glue_type": row.get("glue_type") or ""}])
         jobs: list[Mapping[str, Any]] = []
         for row in rows:
             job = {"job_desc": row.get("name"), **row}
             if "schedule_type" not in row:
                 job |= {"schedule_type": CRON, "schedule_conf": row["job_cron"]}
-            if row["glue_type"] != BEAN:
+            if row.get("glue_type", BEAN) != BEAN:
                 job["revisions"] = tuple(revisions[row["id"]])
-            jobs.append(job | {"executor_route_strategy": row["executor_route_strategy"] or ""})
+            jobs.append(job | {"executor_route_strategy": row.get("executor_route_strategy") or ""})
         return self._records(OldJob, jobs)
 
     async def runs(self, group_ids: Collection[int], *, after: int, until: int) -> list[OldRun]:
         """The next page of the history, in a transaction of its own so that none stays open on a live database."""
         groups = ", ".join(str(int(each)) for each in group_ids) or "NULL"
         async with self._snapshot() as tx:
+            query = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE()"
+            table = {name.lower(): name for (name,) in await tx.all(text(query))}.get("xxl_job_log")
+            if table is None:
+                return []
             rows = await _rows(
                 tx,
-                f"SELECT * FROM xxl_job_log WHERE id > {after:d} AND id <= {until:d} AND job_group + 0 IN ({groups})"
+                f"SELECT * FROM {table} WHERE id > {after:d} AND id <= {until:d} AND job_group + 0 IN ({groups})"
                 f" ORDER BY id LIMIT {RUNS_PER_CALL}",
             )
         return [

@@ -19,6 +19,7 @@ from tickwheel.model.names import is_name, normal_name
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import CRON, FIX_RATE, NONE, split_list
 from tickwheel.schedule import cron_schedule, load_zone
+from tickwheel.schedule.lookalikes import as_xxl_reads, doubt_about_weekdays
 
 MAX_RETRIES = 1000
 MAX_PARENTS = 1000
@@ -151,16 +152,20 @@ def _mend_schedule(job: PlannedJob) -> dict[str, Any]:
     """A schedule that never fires is a common way to keep a job for triggers and parents, so the job still comes."""
     kind, conf = job.old.schedule_type, job.old.schedule_conf
     parts = conf.split()
-    if kind == CRON and len(parts) > 7:
-        conf = " ".join(parts[:7])  # admins before 3.1 ignore the rest
+    conf = as_xxl_reads(conf) if kind == CRON else conf
     try:
         if kind == CRON and len(parts) < 6:
             raise Invalid("XXL-JOB needs six fields, so it never fired")
+        if kind == CRON and doubt_about_weekdays(conf):
+            raise Invalid("XXL-JOB needs a ? for the day of month, so it never fired")
         validate(_WHEN, xxl_jobs.schedule_fields(kind, conf))
     except Invalid as error:
         job.report(Outcome.DIFFERS, f"it comes without its schedule {excerpt(conf)}: {error}")
         return {"schedule_type": NONE}
-    return {} if conf is job.old.schedule_conf else {"schedule_conf": conf}
+    if conf is job.old.schedule_conf:
+        return {}
+    job.report(Outcome.NOTE, f"its cron {excerpt(job.old.schedule_conf)} is now {excerpt(conf)}, with the same times")
+    return {"schedule_conf": conf}
 
 
 def _check_time(job: PlannedJob, cron: str, zone: str, now: int) -> None:

@@ -30,6 +30,10 @@ _YEARS_OF_EVERY_SHAPE = range(2000, 2028)
 DayRule = Callable[[Shape], set[int]]
 
 
+class NeverDue(Invalid):
+    """The expression is well formed, but names no day that exists."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)  # a key of caches, and its identity is the quickest to hash
 class Field:
     name: str
@@ -100,6 +104,7 @@ def parse_cron(text: str) -> Pattern:
     if len(text) > MAX_CHARS:
         raise Invalid(f"the expression has {len(text)} characters; the limit is {MAX_CHARS}")
     parts = _words(text)
+    _refuse_other_dialects(text, parts)
     if parts and parts[0].startswith("@"):
         if len(parts) > 1 or parts[0] not in NICKNAMES:
             raise Invalid(f"{text[:40]!r} is not one of {', '.join(NICKNAMES).lower()}; for an interval use `every`")
@@ -112,6 +117,20 @@ def parse_cron(text: str) -> Pattern:
         f"{text[:80]!r} has {len(parts)} field{'s' * (len(parts) != 1)}; write five (minute, hour, day of month, "
         "month, day of week) with spaces between, or Quartz's six or seven (the second first, the year last)"
     )
+
+
+def _refuse_other_dialects(text: str, parts: tuple[str, ...]) -> None:
+    if prefix := re.match(r"\s*(?:CRON_)?TZ=(\S*)\s*(.*)", text, re.IGNORECASE):
+        ours = f"cron: {prefix[2][:80]!r} and zone: {prefix[1][:40]!r}"
+        raise Invalid(f"a zone before the fields is Kubernetes' and Go's dialect; write {ours}")
+    fields = _words(re.sub(r"^\s*cron\((.*)\)\s*$", r"\1", text, flags=re.IGNORECASE))
+    if len(fields) == 6 and "?" in (fields[2], fields[4]):
+        ours = " ".join(("0", *fields))[:80]
+        raise Invalid(f"six fields with the minute first and the year last are AWS's dialect; write {ours!r}")
+    if len(parts) == 5 and any(re.match(r"H($|[(/])", part) for part in parts):
+        raise Invalid(
+            "H is Jenkins' dialect; write 0 for H and */15 for H/15, and give the job a `jitter` to spread it"
+        )
 
 
 def _unix(minute: str, hour: str, day: str, month: str, weekday: str) -> Pattern:
@@ -147,8 +166,8 @@ def _possible(pattern: Pattern, day: str, month: str, weekday: str) -> Pattern:
         return pattern
     problem = f"never comes in month {month[:40]!r}" + ("" if any_year else " of the years given")
     if day in ("*", "?"):
-        raise _WEEKDAY.refuse(weekday, f"{problem}; for the last Friday of a month write FRIL")
-    raise _DAY.refuse(day, f"{problem}; for the last day of a month write L")
+        raise NeverDue(str(_WEEKDAY.refuse(weekday, f"{problem}; for the last Friday of a month write FRIL")))
+    raise NeverDue(str(_DAY.refuse(day, f"{problem}; for the last day of a month write L")))
 
 
 def _items(field: Field, text: str) -> list[str]:

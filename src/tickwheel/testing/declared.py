@@ -16,6 +16,7 @@ from tickwheel.model.documents import validate
 from tickwheel.model.jobs import JobEntry
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import to_ms
+from tickwheel.schedule.lookalikes import doubt_about_weekdays
 
 _ENTRY = Adapter(JobEntry)
 
@@ -85,6 +86,9 @@ def entry_of(remote: Remote) -> JobEntry:
 
 def _entry(app: str, declaration: dict[str, Any]) -> JobEntry:
     try:
-        return validate(_ENTRY, {**declaration, "app": app or "app"})
+        entry = validate(_ENTRY, {**declaration, "app": app or "app"})
+        if doubt := doubt_about_weekdays(entry.cron or ""):
+            raise Invalid(f"cron: {doubt}")
+        return entry
     except Invalid as error:
         raise Invalid("\n".join(f"job {declaration['name']!r}: {line}" for line in str(error).splitlines())) from None

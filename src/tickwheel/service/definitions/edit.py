@@ -6,8 +6,10 @@ from itertools import compress
 from operator import attrgetter, ne
 from typing import Any
 
+from tickwheel.errors import Invalid
 from tickwheel.model.documents import Change
-from tickwheel.model.jobs import SPEC, JobBody, JobSpec, Source, dump_spec, load_spec
+from tickwheel.model.jobs import SPEC, JobBody, JobSpec, Source, dump_spec, load_spec, stored_field
+from tickwheel.schedule.lookalikes import doubt_about_weekdays
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.context import Request
 from tickwheel.service.people.audit import Values, entry
@@ -64,6 +66,10 @@ class Edit:
     ) -> None:
         caller, title, text = self.caller, f"{app.name}/{name}", dump_spec(body)
         caller.need(Right.DEFINE, app.id, app.name)
+        if body.cron and (doubt := doubt_about_weekdays(body.cron)):
+            if old is None or stored_field(old.spec, "cron") != body.cron:
+                raise Invalid(f"job {title}: cron: {doubt}")
+            self.warnings.append(f"job {title} fires on Quartz's days, but {doubt}")
         search = "\n".join((name, body.handler or "", body.description, body.owner, *body.tags)).casefold()
         derived: dict[str, Any] = {"spec": text, "timed": body.is_timed, "calendar": body.calendar, "search": search}
         if old is None:

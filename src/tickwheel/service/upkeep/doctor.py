@@ -9,10 +9,13 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from tickwheel.loops.pacing import paced
 from tickwheel.model.apps import APP_SPEC
 from tickwheel.model.calendars import first_unknown_year, load_calendar
 from tickwheel.model.findings import Finding
+from tickwheel.model.jobs import stored_field
 from tickwheel.model.values import from_ms
+from tickwheel.schedule.lookalikes import doubt_about_weekdays
 from tickwheel.service.callers import Caller
 from tickwheel.service.definitions.edits import WARN_DAYS
 from tickwheel.store import cluster, schema
@@ -20,6 +23,7 @@ from tickwheel.store.cluster import Node
 from tickwheel.store.definitions import census
 from tickwheel.store.definitions.apps import read_apps
 from tickwheel.store.definitions.calendars import read_calendars
+from tickwheel.store.definitions.jobs import jobs_of
 from tickwheel.store.runs import ledger, troubles
 from tickwheel.store.sql.database import Database, Tx
 
@@ -38,7 +42,7 @@ async def examine_for(caller: Caller, db: Database) -> list[Finding]:
 
 async def examine(db: Database) -> list[Finding]:
     async with db.read(seconds=120) as tx:
-        checks = (_database(db, tx), _ids(tx), _nodes(tx), _troubles(tx), _apps(tx), _calendars(tx))
+        checks = (_database(db, tx), _ids(tx), _nodes(tx), _troubles(tx), _apps(tx), _crons(tx), _calendars(tx))
         return [finding for check in checks async for finding in check]
 
 
@@ -111,6 +115,13 @@ async def _troubles(tx: Tx) -> AsyncIterator[Finding]:
     for trouble in await troubles.current(tx, now):
         if not trouble.job_id:  # a missing handler is found below, for all its jobs at once
             yield Finding("problem", f"app {names.get(trouble.app_id)}" if trouble.app_id else "clock", trouble.message)
+
+
+async def _crons(tx: Tx) -> AsyncIterator[Finding]:
+    for app in await read_apps(tx):
+        async for job in paced(await jobs_of(tx, app.id)):
+            if doubt := doubt_about_weekdays(stored_field(job.spec, "cron") or ""):
+                yield Finding("warning", f"job {app.name}/{job.name}", f"it fires on Quartz's days, but {doubt}")
 
 
 async def _apps(tx: Tx) -> AsyncIterator[Finding]:

@@ -1,5 +1,6 @@
 """Jobs as XXL-JOB's management calls see them: by id, in its words, and with children instead of parents."""
 
+import logging
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from tickwheel.model.tasks import Trigger
 from tickwheel.model.timing import timing_of
 from tickwheel.model.values import excerpt, from_ms
 from tickwheel.model.xxl_jobs import XxlJob
+from tickwheel.schedule.lookalikes import as_xxl_reads
 from tickwheel.service.callers import Caller, Right
 from tickwheel.service.definitions.edit import Edit
 from tickwheel.service.definitions.edits import Edits
@@ -29,6 +31,8 @@ from tickwheel.store.definitions.jobs import JobRow, jobs_by_id, jobs_named
 from tickwheel.store.runs import ledger
 from tickwheel.store.sql.database import Tx
 from tickwheel.store.xxl import lists
+
+log = logging.getLogger(__name__)
 
 FIRST_FIRE_DELAY_MS = 5000
 """XXL-JOB counts a fixed rate from this long after the job's start."""
@@ -59,6 +63,13 @@ def _rate_from_now(spec: JobSpec, now: int) -> JobBody:
     """Start a fixed rate one whole period from now, as XXL-JOB does. Its clients rely on that to delay a job."""
     assert spec.every is not None
     return xxl_jobs.amended(spec, start_at=from_ms((now + FIRST_FIRE_DELAY_MS) // 1000 * 1000) + spec.every)
+
+
+def _with_clean_cron(job: XxlJob) -> XxlJob:
+    if job.schedule_type != xxl_jobs.CRON or (clean := as_xxl_reads(job.schedule_conf)) is job.schedule_conf:
+        return job
+    log.warning("cron_rewritten: %s is stored as %s, with XXL-JOB's times", excerpt(job.schedule_conf), excerpt(clean))
+    return replace(job, schedule_conf=clean)
 
 
 class XxlJobs:
@@ -126,6 +137,7 @@ class XxlJobs:
     async def add(self, caller: Caller, group: int, job: XxlJob, children: Collection[int], *, started: bool) -> int:
         """Returns the new job's id. Its name ends with the id, because many jobs may share one description."""
         caller.need_person("use XXL-JOB's calls")
+        job = _with_clean_cron(job)
 
         async def compare(tx: Tx, edit: Edit) -> None:
             app = await find_group(tx, caller, group)
@@ -164,7 +176,8 @@ class XxlJobs:
                 raise Conflict(f"job {job_id} cannot leave group {app.id}; add it to the other and remove this one")
             spec = load_spec(old.spec)
             was = xxl_jobs.to_xxl(spec)
-            body = xxl_jobs.updated(spec, replace(job, glue_type=was.glue_type, glue_source=was.glue_source))
+            asked = job if job.schedule_conf == was.schedule_conf else _with_clean_cron(job)
+            body = xxl_jobs.updated(spec, replace(asked, glue_type=was.glue_type, glue_source=was.glue_source))
             if body.every and body.every != spec.every:
                 body = _rate_from_now(body, edit.now)
             if body.is_timed and not spec.is_timed:  # in XXL-JOB it was stopped, and a new schedule does not start it

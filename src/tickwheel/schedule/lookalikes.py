@@ -1,0 +1,65 @@
+"""Cron expressions that mean one thing where they come from, and would mean another, or nothing, here."""
+
+import re
+from contextlib import suppress
+
+from tickwheel.errors import Invalid
+from tickwheel.schedule.syntax import parse_cron
+
+_WEEKDAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_NUMBER_OF_A_DAY = re.compile(r"(?<![/#0-9])[0-9]+")
+_TOO_LONG_STEP = (60, 60, 24, 32, 13, 8, 230)
+"""For each of Quartz's fields."""
+_LOWEST = (0, 0, 0, 1, 1, 1, 1970)
+_NAMED = re.compile(r"([A-Z]{3})(?:-([A-Z]{3})|(#[1-5]$|L))?.*")
+_NUMBERED = re.compile(r"(?:([0-9]+)(?:-([0-9]+))?|\*|(?=/))(?:/([0-9]{1,9}))?(?![0-9LW#/-]).*")
+
+
+def doubt_about_weekdays(text: str) -> str | None:
+    """Spring counts Monday as 1 and Quartz Sunday. Six fields with no `?` are Spring's way, but we count as Quartz."""
+    parts = text.upper().split()
+    if len(parts) < 6 or "?" in parts or not _NUMBER_OF_A_DAY.search(parts[5]):
+        return None
+
+    def by_name(sunday: int) -> str:
+        names = _NUMBER_OF_A_DAY.sub(lambda number: _WEEKDAYS[(int(number[0]) - sunday) % 7], parts[5])
+        return " ".join([*parts[:3], "?", parts[4], names, *parts[6:]])
+
+    return (
+        f"the days {parts[5]!r} are not the same in Spring and in Quartz; "
+        f"write {by_name(0)!r} for Spring's, or {by_name(1)!r} for Quartz's"
+    )
+
+
+def as_xxl_reads(text: str) -> str:
+    """A clean expression with the times at which XXL-JOB fires this one. It is `text` itself if that has them here.
+
+    XXL-JOB reads three letters of a name, and a range only straight after those. It passes over empty items, whatever
+    follows a value, and fields after the seventh. A step of 0 is no step.
+    """
+    parts = text.upper().split()[:7]
+    if len(parts) < 6:
+        return text
+    clean = " ".join(
+        ",".join(_item(item, place) for item in part.split(",") if item) for place, part in enumerate(parts)
+    )
+    with suppress(Invalid):
+        if parse_cron(text) == parse_cron(clean):
+            return text
+    return clean
+
+
+def _item(item: str, place: int) -> str:
+    if place in (4, 5) and (named := _NAMED.fullmatch(item)):
+        first, last, which = named.groups()
+        return f"{first}-{last}" if last else first + (which if which and place == 5 else "")
+    if re.match(r"\*[^/]", item):
+        return "*"
+    if (numbered := _NUMBERED.fullmatch(item)) is None:
+        return item
+    first, last, step = numbered.groups()
+    if step is not None and int(step) >= _TOO_LONG_STEP[place]:
+        return first or str(_LOWEST[place])
+    if step is not None and not int(step):
+        return first or "*"
+    return (first or "*") + (f"-{last}" if last else "") + (f"/{step}" if step else "")
