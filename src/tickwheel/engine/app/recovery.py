@@ -25,6 +25,7 @@ from tickwheel.engine.app.reads import StoredApp
 from tickwheel.engine.app.state import AppState, Deferred, TimerBook
 from tickwheel.engine.state import ASSIGNED, IN_LANE, KEEPING, PLANNED, SENT, WAITING, Fire, Job, Run
 from tickwheel.model.apps import link_of
+from tickwheel.model.clock import CORRECTION_MS
 from tickwheel.model.runs import LIMITS, Cause, Reason, State
 from tickwheel.store.runs.ledger import Profile, RunRow, decode_profile
 
@@ -43,6 +44,8 @@ def restore(app: AppState, stored: StoredApp) -> None:
     for row in sorted(stored.runs, key=lambda row: (row.asked_at or row.due_at, row.id)):
         by_fire[row.job_id, row.due_at, row.fire_key].append(row)
     fires = [fire for of_fire in by_fire.values() if (fire := _restore_fire(app, of_fire, stored))]
+    for executor in app.executors.by_name.values():
+        executor.put_in_order(lambda run: _when_sent(app, run))
     for job_id, _, count, first_due in stored.deferred:
         if job := rows.job(app, job_id, stored.jobs):
             rows.hold_in_memory(app, job)
@@ -66,6 +69,12 @@ def restore(app: AppState, stored: StoredApp) -> None:
         if job.kept or job.deleted or job.paused_at is not None or app.restored_at:
             admission.review_holds(app, job)
     xxl.follow_addresses(app)
+
+
+def _when_sent(app: AppState, run: Run) -> tuple[int, int]:
+    """A time in the future is from a wrong clock, and so from before its correction."""
+    sent_at = app.now if run.sent_at is None else run.sent_at
+    return int(sent_at <= app.now + CORRECTION_MS), sent_at
 
 
 def _restore_executors(app: AppState, stored: StoredApp) -> None:

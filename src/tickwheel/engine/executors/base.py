@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import ClassVar
 
@@ -96,6 +96,9 @@ class Executor(ABC):
     @abstractmethod
     def add(self, run: Run, pools: Sequence[str]) -> None:
         """It has been sent the run."""
+
+    def put_in_order(self, sent_at: Callable[[Run], tuple[int, int]]) -> None:  # noqa: B027  (most keep no order)
+        """After a recovery, which adds runs in another order than they were sent."""
 
     @abstractmethod
     def remove(self, run: Run) -> bool:

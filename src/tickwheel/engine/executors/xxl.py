@@ -4,7 +4,7 @@ Calls to it go over many connections. So a job has one call under way at a time,
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tickwheel.engine.executors.base import Executor, Question
@@ -77,6 +77,10 @@ class XxlExecutor(Executor):
             line.runs[run] = None
         else:
             self.lines[run.fire.job.id] = Line({run: None})
+
+    def put_in_order(self, sent_at: Callable[[Run], tuple[int, int]]) -> None:
+        for line in self.lines.values():
+            line.runs = dict.fromkeys(sorted(line.runs, key=sent_at))
 
     def remove(self, run: Run) -> bool:
         job_id = run.fire.job.id
