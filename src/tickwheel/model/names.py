@@ -33,8 +33,12 @@ def normal_name(text: str) -> str:
     """
     if text.isascii() or len(text) > _LONGEST_SPELLING or not any(map(is_mark, text)):
         return text
-    # Python splits the vowel AM of Thai and Lao in a function's name, and NFC does not join it again.
-    return unicodedata.normalize("NFC", text).replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")
+    return with_whole_am(unicodedata.normalize("NFC", text))
+
+
+def with_whole_am(text: str) -> str:
+    """NFKC, which Python applies to a function's name, splits this vowel of Thai and Lao. NFC does not join it."""
+    return text.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")
 
 
 def marks_in(text: str) -> str:

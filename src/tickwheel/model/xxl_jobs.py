@@ -20,7 +20,7 @@ from tickwheel.model.jobs import (
     OverlapScope,
     Route,
 )
-from tickwheel.model.names import marks_in, normal_name
+from tickwheel.model.names import marks_in, normal_name, with_whole_am
 from tickwheel.model.values import excerpt
 
 T = TypeVar("T")
@@ -30,8 +30,6 @@ CRON, FIX_RATE, NONE = "CRON", "FIX_RATE", "NONE"
 SERIAL = "SERIAL_EXECUTION"
 GRACE = timedelta(seconds=5)
 NAME_CHARS = 60
-_AS_TYPED = {"\u0e4d\u0e32": "\u0e33", "\u0ecd\u0eb2": "\u0eb3", "i\u0307": "i"}
-"""Thai's and Lao's vowel am and Turkish İ, which NFKC and `lower` spell as no keyboard does."""
 
 GLUE_TYPES = {
     "GLUE_GROOVY": Language.GROOVY,
@@ -189,9 +187,8 @@ def updated(spec: JobSpec, job: XxlJob) -> JobBody:
 def name_from(*texts: str) -> str:
     """A job's name from the first text that has letters or digits, in any script."""
     for text in texts:
-        text = unicodedata.normalize("NFKC", text).lower()
-        for taken_apart, as_typed in _AS_TYPED.items():
-            text = text.replace(taken_apart, as_typed)
+        text = with_whole_am(unicodedata.normalize("NFKC", text).lower())
+        text = text.replace("i\u0307", "i")  # `lower` spells the Turkish İ as no keyboard does
         words = re.findall(rf"\w[\w{marks_in(text)}]*", text)
         if name := "-".join(words)[:NAME_CHARS].rstrip("-"):
             return normal_name(name)
