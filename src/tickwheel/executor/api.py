@@ -8,7 +8,6 @@ from tickwheel.errors import Conflict, Invalid
 from tickwheel.executor.declarations import Declarations
 from tickwheel.executor.handlers import Handler
 from tickwheel.executor.jobs import Jobs
-from tickwheel.executor.server import Access
 from tickwheel.executor.settings import Options, read_settings
 
 if TYPE_CHECKING:
@@ -37,10 +36,6 @@ class Executor(Jobs, Declarations):
         Declarations.__init__(self, self.app, self.server)
         self.options = options
         self._service: Service | None = None
-
-    def _access(self) -> Access:
-        settings = read_settings(self.options)
-        return Access(settings.server, settings.token)
 
     def _add(self, handler: Handler, entry: dict[str, Any] | None) -> None:
         if self._service is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 from tickwheel.errors import Invalid
 from tickwheel.executor.handlers import Handler
 from tickwheel.executor.server import Access, Server
-from tickwheel.executor.settings import read_settings
+from tickwheel.executor.settings import Options, read_settings
 from tickwheel.executor.tasks import as_task
 from tickwheel.executor.values import params_text
 from tickwheel.model.values import format_duration
@@ -23,6 +23,7 @@ class Jobs:
         self.app = app.strip()
         self.handlers: dict[str, Handler] = {}
         self.jobs: list[dict[str, Any]] = []
+        self.options: Options = {}
         self.server = Server(self.app, self._access)
         self._included_in: Jobs | None = None
 
@@ -96,7 +97,7 @@ class Jobs:
     def _access(self) -> Access:
         if not self.app:
             raise Invalid('these jobs have no app; include them in an executor first, or write Jobs("your-app")')
-        settings = read_settings()
+        settings = read_settings(self.options)
         return Access(settings.server, settings.token)
 
     def _add(self, handler: Handler, entry: dict[str, Any] | None) -> None:
