@@ -72,7 +72,8 @@ def _reader(
     # Refuse unknown fields, which are often misspelt ones, unless the model has its own `extra` setting.
     forbid = not any(map(_has_extra_setting, models))
     try:
-        read_json, read_anyway = json_reader(model, forbid=forbid), json_reader(model)
+        read_json = json_reader(model, forbid=forbid)
+        read_anyway = json_reader(model) if written_only else read_json
     except (Invalid, NameError) as error:
         raise Invalid(f"handler {name!r}: {parameter.name}: {error}") from None
 
