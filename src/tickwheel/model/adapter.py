@@ -6,6 +6,7 @@ An application may have pydantic 1, 2 or none, so nothing that it imports from u
 import dataclasses
 import inspect
 import typing
+from abc import ABC, abstractmethod
 from collections import abc
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -176,11 +177,11 @@ class _Builder:
         )
 
 
-class Rule:
+class Rule(ABC):
     """Stands in an `Annotated` type. pydantic obeys it too, which the server's routes and their description need."""
 
-    def apply(self, schema: CoreSchema) -> CoreSchema:
-        raise NotImplementedError
+    @abstractmethod
+    def apply(self, schema: CoreSchema) -> CoreSchema: ...
 
     def __get_pydantic_core_schema__(self, kind: Any, schema_of: Callable[[Any], CoreSchema]) -> CoreSchema:
         return self.apply(schema_of(kind))
